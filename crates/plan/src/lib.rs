@@ -1,0 +1,15 @@
+//! Which samples go in which batch, on which rank.
+//!
+//! The plan is a pure function of the spec and the epoch, so ranks agree without talking.
+
+#![forbid(unsafe_code)]
+
+mod fixed;
+mod group;
+mod key;
+mod shuffle;
+
+pub use fixed::{BatchPlan, FixedPlan, Last, Rank, RankError};
+pub use group::{Group, GroupFull};
+pub use key::{Purpose, hash_bytes, key};
+pub use shuffle::Permutation;
