@@ -39,6 +39,11 @@ pub trait Source {
     fn classes(&self) -> &[String] {
         &[]
     }
+
+    /// What the user should know about the data, such as files that were passed over.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// Where a [`Source`] writes a group of samples. Each buffer is aligned for its field's dtype.
