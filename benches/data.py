@@ -1,0 +1,84 @@
+"""Makes the benchmarks' data, once, from fixed seeds. `python -m benches.data` makes it all."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.format import open_memmap
+
+IMAGE_COUNT = 4_000
+ROWS_SHAPE = (8_000, 3, 224, 224)
+TINY_SHAPE = (1_000_000, 64)
+
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringfeed-dev/bench"
+
+
+def images() -> Path:
+    """An image folder of JPEGs near 500 x 375."""
+
+    def write(folder: Path) -> None:
+        from benches import photos
+
+        photos.write_folder(folder, IMAGE_COUNT)
+        print(f"the mean JPEG has {mean_file_size(folder) / 1000:.1f} KB", file=sys.stderr)
+
+    return _once("images", write)
+
+
+def rows() -> Path:
+    """1.2 GB of random uint8 images."""
+
+    def write(path: Path) -> None:
+        np.save(path, np.random.default_rng(1).integers(256, size=ROWS_SHAPE, dtype=np.uint8))
+
+    return _once("rows.npy", write)
+
+
+def tiny() -> Path:
+    """A million rows of 256 bytes."""
+
+    def write(path: Path) -> None:
+        np.save(path, np.random.default_rng(2).random(TINY_SHAPE, dtype=np.float32))
+
+    return _once("tiny.npy", write)
+
+
+def write_sparse(path: Path, samples: int) -> None:
+    """Writes a .npy of one-byte rows that takes no room on disk."""
+    open_memmap(path, mode="w+", dtype=np.uint8, shape=(samples, 1))
+
+
+def files_in(path: Path) -> list[Path]:
+    """The files under a folder, or the file itself."""
+    return sorted(path.glob("*/*")) if path.is_dir() else [path]
+
+
+def mean_file_size(path: Path) -> float:
+    return float(np.mean([file.stat().st_size for file in files_in(path)]))
+
+
+def warm(path: Path) -> None:
+    """Reads the data into the page cache."""
+    for file in files_in(path):
+        with file.open("rb", buffering=0) as reader:
+            while reader.read(1 << 20):
+                pass
+
+
+def _once(name: str, write: Callable[[Path], None]) -> Path:
+    """Writes under a temporary name and renames, so that an interrupted run leaves no half."""
+    path = FOLDER / name
+    if not path.exists():
+        print(f"making {path}", file=sys.stderr)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+            write(Path(scratch) / name)
+            (Path(scratch) / name).rename(path)
+    return path
+
+
+if __name__ == "__main__":
+    print(images(), rows(), tiny(), sep="\n")

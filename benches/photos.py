@@ -1,0 +1,86 @@
+"""Cuts an ImageNet-like folder of JPEGs out of real photographs."""
+
+import random
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from itertools import pairwise
+from pathlib import Path
+
+from PIL import Image
+
+CLASSES = 20
+MATE_FOLDER = Path("usr/share/backgrounds/mate/nature")
+SKIMAGE_PHOTOS = (
+    "astronaut.png",
+    "chelsea.png",
+    "coffee.png",
+    "hubble_deep_field.jpg",
+    "ihc.png",
+    "motorcycle_left.png",
+    "rocket.jpg",
+)
+# Decoding time follows the file's size. The wallpapers are smooth and compress well, and
+# scikit-image's photographs do not, so this share sets the mean size: 105 KB, as in ImageNet.
+SKIMAGE_SHARE = 0.685
+FULL_CHROMA_SHARE = 0.3
+
+
+def write_folder(folder: Path, count: int) -> None:
+    """Writes `count` JPEGs into class subfolders. Each depends on its number alone."""
+    wallpapers = _wallpapers()
+    detailed = [_open(Path(str(files("skimage") / "data" / name))) for name in SKIMAGE_PHOTOS]
+
+    def write(number: int) -> None:
+        rng = random.Random(number)
+        photo = rng.choice(detailed if rng.random() < SKIMAGE_SHARE else wallpapers)
+        path = folder / f"class{number % CLASSES:02}" / f"{number:05}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        subsampling = "4:4:4" if rng.random() < FULL_CHROMA_SHARE else "4:2:0"
+        _mosaic(photo, rng).save(path, quality=rng.randint(95, 97), subsampling=subsampling)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(count)))
+
+
+def _mosaic(photo: Image.Image, rng: random.Random) -> Image.Image:
+    """Four cuts of the photograph in about 500 x 375: one cut alone has too little detail."""
+    width, height = rng.randint(470, 530), rng.randint(350, 400)
+    image = Image.new("RGB", (width, height))
+    for left, right in pairwise((0, width // 2, width)):
+        for top, bottom in pairwise((0, height // 2, height)):
+            image.paste(_cut(photo, right - left, bottom - top, rng), (left, top))
+    return image
+
+
+def _cut(photo: Image.Image, width: int, height: int, rng: random.Random) -> Image.Image:
+    scale = min(photo.width / width, photo.height / height) * rng.uniform(0.75, 0.99)
+    left = rng.uniform(0, photo.width - width * scale)
+    top = rng.uniform(0, photo.height - height * scale)
+    box = (left, top, left + width * scale, top + height * scale)
+    return photo.resize((width, height), Image.Resampling.LANCZOS, box)
+
+
+def _open(path: Path) -> Image.Image:
+    with Image.open(path) as image:
+        photo = image.convert("RGB")
+    # Shrinking it once leaves less to filter in each of thousands of cuts.
+    photo.thumbnail((480, 480), Image.Resampling.LANCZOS)
+    return photo
+
+
+def _wallpapers() -> list[Image.Image]:
+    """The photographs of `mate-backgrounds`: the installed ones, or those in its package."""
+    if installed := sorted(("/" / MATE_FOLDER).glob("*.jpg")):
+        return [_open(path) for path in installed]
+    with tempfile.TemporaryDirectory() as root:
+        try:
+            subprocess.run(["apt-get", "download", "mate-backgrounds"], cwd=root, check=True)
+            subprocess.run(["dpkg", "-x", *Path(root).glob("*.deb"), root], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise SystemExit(
+                f"cannot fetch mate-backgrounds ({error}); run `apt-get update`, or install "
+                f"the package so that its photographs are in /{MATE_FOLDER}"
+            ) from error
+        return [_open(path) for path in sorted((root / MATE_FOLDER).glob("*.jpg"))]
