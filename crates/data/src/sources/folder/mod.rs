@@ -1,0 +1,159 @@
+//! The `image_folder` source: a folder for each class, and a sample for each image in it.
+//!
+//! The index is a [`packed`] list: a [`Summary`], and then the files of each of its runs.
+
+mod cache;
+mod notes;
+mod packed;
+mod parallel;
+mod read;
+#[cfg(test)]
+mod tests;
+mod walk;
+mod witness;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::path::Path;
+
+use ringfeed_protocol::spec::{Entry, SpecError, Table};
+use serde::{Deserialize, Serialize};
+
+use self::notes::{Note, Notes};
+pub use self::read::open;
+use self::walk::{Class, Filter};
+use super::order::sort_as_python;
+use super::paths::{self, Named};
+use super::report::{Tally, shown, text};
+
+/// The same as torchvision's, so that both find the same samples.
+const EXTENSIONS: &[&str] =
+    &[".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"];
+
+const DEFAULT_MAX_FILE_SIZE: u64 = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    len: u64,
+    classes: Vec<String>,
+    runs: Vec<Run>,
+    max_file_size: u64,
+    warnings: Vec<String>,
+}
+
+/// The samples from one class folder.
+#[derive(Serialize, Deserialize)]
+struct Run {
+    /// The index of the first.
+    start: u64,
+    folder: OsString,
+    label: usize,
+}
+
+pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+    index_with_cache(table, base, cache::default_folder().as_deref())
+}
+
+fn index_with_cache(
+    table: &Table,
+    base: &Path,
+    cache: Option<&Path>,
+) -> Result<Vec<u8>, SpecError> {
+    table.allow(&["kind", "path", "classes", "extensions", "max_file_size"])?;
+    let path = table.require("path")?;
+    let listed = table.or("classes", None, |entry| distinct_strings(entry).map(Some))?;
+    let max_file_size = table.or("max_file_size", DEFAULT_MAX_FILE_SIZE, Entry::size)?;
+    let standard = EXTENSIONS.iter().map(|&extension| extension.into()).collect();
+    let filter = Filter {
+        extensions: table.or("extensions", standard, extensions)?,
+        classes: listed.clone().map(BTreeSet::from_iter),
+    };
+
+    let (mut found, mut notes, mut warnings) = (Vec::new(), Notes::default(), Vec::new());
+    let roots = roots(&path, base, &mut notes)?;
+    for root in &roots {
+        let listing = cache::listing(&root.path, &filter, cache, &mut warnings);
+        let listing = listing.map_err(|message| root.key.error(message))?;
+        if listing.classes.iter().all(|class| class.len() == 0) {
+            let wanted = filter.extensions.join(" ");
+            let lead = format!("found no image ({wanted}) in {}", shown(&root.path));
+            let lines: Vec<_> = [lead].into_iter().chain(listing.notes.lines()).collect();
+            return Err(root.key.error(lines.join("; ")));
+        }
+        found.extend(listing.classes);
+        notes.merge(listing.notes);
+    }
+
+    let classes = listed.unwrap_or_else(|| sorted_names(&found));
+    let labels: HashMap<_, _> = classes.iter().zip(0..).collect();
+    found.retain(|class| class.len() > 0);
+    let (mut runs, mut len, mut is_empty) = (Vec::new(), 0, vec![true; classes.len()]);
+    for class in &found {
+        let label = labels[&text(&class.name)];
+        runs.push(Run { start: len, folder: class.folder.clone().into(), label });
+        len += class.len() as u64;
+        is_empty[label] = false;
+    }
+    for (name, _) in classes.iter().zip(is_empty).filter(|(_, is_empty)| *is_empty) {
+        notes.add(Note::EmptyClass, name);
+    }
+    warnings.dedup();
+    warnings.extend(notes.lines());
+
+    let summary = super::encode(&Summary { len, classes, runs, max_file_size, warnings });
+    let sections = [&summary].into_iter().chain(found.iter().map(|class| &class.files));
+    Ok(packed::pack(&sections.map(Vec::as_slice).collect::<Vec<_>>()))
+}
+
+/// The folders that `path` names. A glob may also match files and junk, which are passed over.
+fn roots(path: &Entry, base: &Path, notes: &mut Notes) -> Result<Vec<Named>, SpecError> {
+    let (mut roots, mut others) = (Vec::new(), Tally::default());
+    for named in paths::expand(path, base)? {
+        let is_file = named.path.is_file();
+        if named.matched && !is_file && named.path.file_name().is_some_and(walk::is_junk_folder) {
+            notes.add(Note::Junk, &named.path);
+        } else if named.matched && is_file {
+            notes.add(Note::OutsideClasses, &named.path);
+        } else if is_file {
+            let file = shown(&named.path);
+            return Err(named
+                .key
+                .error(format!("{file} is a file; name the folder of the images")));
+        } else {
+            roots.push(named);
+            continue;
+        }
+        others.add(&named.path);
+    }
+    if roots.is_empty() {
+        return Err(path.error(format!("no folder of images matches, only {others}")));
+    }
+    Ok(roots)
+}
+
+fn sorted_names(classes: &[Class]) -> Vec<String> {
+    let mut names: Vec<_> = classes.iter().map(|class| &class.name).collect();
+    sort_as_python(&mut names, |name| name);
+    names.dedup();
+    names.into_iter().map(|name| text(name)).collect()
+}
+
+fn distinct_strings(entry: &Entry) -> Result<Vec<String>, SpecError> {
+    let (mut strings, mut seen) = (Vec::new(), BTreeSet::new());
+    for item in entry.list()? {
+        let string = item.str()?;
+        if !seen.insert(string) {
+            return Err(item.error(format!("{string:?} is in the list twice")));
+        }
+        strings.push(string.into());
+    }
+    if strings.is_empty() {
+        return Err(entry.error("the list is empty; leave the key out to get the default"));
+    }
+    Ok(strings)
+}
+
+fn extensions(entry: &Entry) -> Result<Vec<String>, SpecError> {
+    let dotted = |written: &String| format!(".{}", written.trim_start_matches('.'));
+    Ok(distinct_strings(entry)?.iter().map(dotted).collect())
+}

@@ -1,0 +1,243 @@
+//! Listing the classes and images under one folder, in the order of torchvision's `ImageFolder`.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, FileType, Metadata};
+use std::io;
+use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::notes::{Note, Notes};
+use super::packed::{Packed, Packer};
+use super::parallel;
+use super::witness::Witnesses;
+use crate::sources::order::sort_as_python;
+use crate::sources::paths::leads_nowhere;
+use crate::sources::report::{shown, text};
+
+/// The most ways in which one class may reach one folder. A few folders that all link to each
+/// other have billions.
+const MAX_VISITS: u32 = 1000;
+
+const JUNK_FOLDERS: &[&str] = &[
+    "__MACOSX",
+    "__pycache__",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "lost+found",
+];
+
+const JUNK_FILES: &[&str] = &[".DS_Store", "Thumbs.db", "desktop.ini"];
+
+/// Which files and folders count.
+#[derive(serde::Serialize)]
+pub struct Filter {
+    /// Each with its dot. Case does not matter.
+    pub extensions: Vec<String>,
+    pub classes: Option<BTreeSet<String>>,
+}
+
+impl Filter {
+    fn is_image(&self, name: &OsStr) -> bool {
+        let name = name.as_bytes();
+        self.extensions.iter().any(|extension| {
+            name[name.len().saturating_sub(extension.len())..]
+                .eq_ignore_ascii_case(extension.as_bytes())
+        })
+    }
+
+    fn lists(&self, name: &OsStr) -> bool {
+        self.classes.as_ref().is_some_and(|classes| classes.contains(&text(name)))
+    }
+}
+
+pub fn is_junk_folder(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".") || JUNK_FOLDERS.iter().any(|junk| name == *junk)
+}
+
+fn is_junk_file(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b"._") || JUNK_FILES.iter().any(|junk| name == *junk)
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Class {
+    pub name: OsString,
+    pub folder: PathBuf,
+    /// The images' paths from `folder`, as a [`Packed`] list.
+    pub files: Vec<u8>,
+}
+
+impl Class {
+    pub fn len(&self) -> usize {
+        Packed::new(&self.files).len()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Listing {
+    pub classes: Vec<Class>,
+    pub notes: Notes,
+}
+
+pub fn list(root: &Path, filter: &Filter) -> Result<(Listing, Witnesses), String> {
+    let real = root.canonicalize().map_err(|error| unreadable(root, error))?;
+    let mut top = Walk::new(filter, Vec::new());
+    // A link to a folder above the root leads back to the root, and on the way to its neighbours.
+    top.chain.extend(real.ancestors().skip(1).flat_map(fs::metadata).map(|up| identity(&up)));
+    let metadata = fs::metadata(root).map_err(|error| unreadable(root, error))?;
+    let (loose, mut folders) = top.read(root, &metadata, true)?;
+    folders.retain(|(name, _)| {
+        let wanted = filter.classes.is_none() || filter.lists(name);
+        wanted || {
+            top.notes.add(Note::Unlisted, root.join(name));
+            false
+        }
+    });
+    let walked = parallel::try_map(&folders, |(name, metadata)| {
+        let (mut walk, folder) = (Walk::new(filter, top.chain.clone()), root.join(name));
+        let files = walk.class(&folder, metadata)?;
+        Ok::<_, String>((Class { name: name.clone(), folder, files }, walk.notes, walk.witnesses))
+    })?;
+    let mut classes = Vec::new();
+    for (class, notes, witnesses) in walked {
+        classes.push(class);
+        top.notes.merge(notes);
+        top.witnesses.merge(witnesses);
+    }
+    let name = root.file_name().or(real.file_name()).unwrap_or(root.as_os_str());
+    let is_flat = !loose.is_empty() && classes.iter().all(|class| class.len() == 0);
+    if is_flat && (filter.classes.is_none() || filter.lists(name)) {
+        let files = pack_files(vec![(OsString::new(), loose)]);
+        classes = vec![Class { name: name.into(), folder: root.into(), files }];
+    } else {
+        loose.iter().for_each(|file| top.notes.add(Note::OutsideClasses, root.join(file)));
+    }
+    Ok((Listing { classes, notes: top.notes }, top.witnesses))
+}
+
+fn unreadable(path: &Path, error: io::Error) -> String {
+    format!("cannot list {}: {error}", shown(path))
+}
+
+type Identity = (u64, u64);
+
+fn identity(folder: &Metadata) -> Identity {
+    (folder.dev(), folder.ino())
+}
+
+/// The images and the folders directly in a folder, each sorted.
+type Contents = (Vec<OsString>, Vec<(OsString, Metadata)>);
+
+struct Walk<'a> {
+    filter: &'a Filter,
+    /// The folders that lead to the one being read, and that one.
+    chain: Vec<Identity>,
+    notes: Notes,
+    witnesses: Witnesses,
+}
+
+impl<'a> Walk<'a> {
+    fn new(filter: &'a Filter, chain: Vec<Identity>) -> Walk<'a> {
+        Walk { filter, chain, notes: Notes::default(), witnesses: Witnesses::default() }
+    }
+
+    /// Every image at any depth under `class`.
+    fn class(&mut self, class: &Path, metadata: &Metadata) -> Result<Vec<u8>, String> {
+        let mut found = Vec::new();
+        let mut visits = HashMap::new();
+        let mut pending = vec![(PathBuf::new(), metadata.clone(), self.chain.len())];
+        while let Some((below, metadata, depth)) = pending.pop() {
+            let path: PathBuf = class.components().chain(below.components()).collect();
+            if *visits.entry(identity(&metadata)).and_modify(|n| *n += 1).or_insert(1) > MAX_VISITS
+            {
+                return Err(format!(
+                    "links lead to {} in more than {MAX_VISITS} ways; remove the links between \
+                     the folders",
+                    shown(path)
+                ));
+            }
+            self.chain.truncate(depth);
+            let (images, folders) = self.read(&path, &metadata, false)?;
+            let folders = folders.into_iter().rev();
+            pending.extend(folders.map(|(name, folder)| (below.join(name), folder, depth + 1)));
+            found.push((below.into_os_string(), images));
+        }
+        Ok(pack_files(found))
+    }
+
+    fn read(
+        &mut self,
+        path: &Path,
+        metadata: &Metadata,
+        is_root: bool,
+    ) -> Result<Contents, String> {
+        self.chain.push(identity(metadata));
+        self.witnesses.add_folder(path, metadata);
+        let (mut images, mut folders) = Contents::default();
+        for (name, kind) in entries(path).map_err(|error| unreadable(path, error))? {
+            let is_image = self.filter.is_image(&name) && !is_junk_file(&name);
+            if kind.is_file() && is_image {
+                images.push(name);
+                continue;
+            }
+            let child = path.join(&name);
+            let is_junk = is_junk_folder(&name) && !(is_root && self.filter.lists(&name));
+            let is_image_link = is_image && kind.is_symlink();
+            let target = match (kind.is_dir() || kind.is_symlink()).then(|| fs::metadata(&child)) {
+                Some(Err(error)) if !(leads_nowhere(&error) || is_junk || is_image_link) => {
+                    return Err(unreadable(&child, error));
+                }
+                target => target.and_then(Result::ok),
+            };
+            let note = match &target {
+                Some(folder) if folder.is_dir() && is_junk => Note::Junk,
+                Some(folder) if self.chain.contains(&identity(folder)) => Note::Loop,
+                Some(folder) if folder.is_dir() => {
+                    folders.push((name, folder.clone()));
+                    continue;
+                }
+                // A link that is named as an image is a sample wherever it leads, as it is for
+                // torchvision. So a million of them need no check before a cached listing is used.
+                Some(file) if is_image && file.is_file() => {
+                    images.push(name);
+                    continue;
+                }
+                _ if is_image_link => {
+                    images.push(name);
+                    Note::BrokenSample
+                }
+                _ if is_junk_file(&name) => Note::Junk,
+                None if kind.is_symlink() => Note::BrokenLink,
+                _ if kind.is_file() || kind.is_symlink() => Note::OtherExtension,
+                _ => Note::NotRegular,
+            };
+            if kind.is_symlink() {
+                self.witnesses.add(&child, target.as_ref());
+            }
+            self.notes.add(note, child);
+        }
+        Ok((images, folders))
+    }
+}
+
+fn entries(folder: &Path) -> io::Result<Vec<(OsString, FileType)>> {
+    let entries = fs::read_dir(folder)?.map(|entry| {
+        let entry = entry?;
+        Ok((entry.file_name(), entry.file_type()?))
+    });
+    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+    sort_as_python(&mut entries, |(name, _)| name);
+    Ok(entries)
+}
+
+/// torchvision sorts a class's folders by their whole paths, so `a-b` comes between `a` and `a/b`.
+fn pack_files(mut folders: Vec<(OsString, Vec<OsString>)>) -> Vec<u8> {
+    sort_as_python(&mut folders, |(path, _)| path);
+    let mut packer = Packer::default();
+    for (path, names) in folders {
+        let slash: &[u8] = if path.is_empty() { b"" } else { b"/" };
+        names.iter().for_each(|name| packer.push(&[path.as_bytes(), slash, name.as_bytes()]));
+    }
+    packer.finish()
+}

@@ -1,0 +1,124 @@
+//! Evidence that a listing is still true.
+//!
+//! Adding, removing or renaming an entry moves its folder's times, so a listing holds for as long
+//! as every folder in it, and every link that might become a folder, looks as it did.
+
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
+
+use super::packed::{Packed, Packer};
+use super::parallel;
+
+/// Two changes this close may get the same time: the kernel's clock for files ticks every 10 ms at
+/// its slowest.
+const TICK: Duration = Duration::from_millis(25);
+
+/// The same, for file systems that keep whole seconds or, like FAT, even ones.
+const COARSE_TICK: Duration = Duration::from_secs(3);
+
+/// The paths that one thread checks at a time.
+const SHARE: usize = 64;
+
+/// What a path leads to. It has no device number, which differs between the nodes that share a
+/// file system and a cache.
+type Look = [u8; 48];
+
+fn look(target: Option<&Metadata>) -> Look {
+    let words = match target {
+        None => [0; 6],
+        Some(file) if !file.is_dir() => [i64::from(file.mode() & libc::S_IFMT), 0, 0, 0, 0, 0],
+        Some(folder) => {
+            let (inode, size) = (folder.ino() as i64, folder.size() as i64);
+            [inode, size, folder.mtime(), folder.mtime_nsec(), folder.ctime(), folder.ctime_nsec()]
+        }
+    };
+    bytemuck::cast(words.map(i64::to_le))
+}
+
+#[derive(Default)]
+pub struct Witnesses {
+    /// Each is a look followed by a path.
+    records: Vec<Vec<u8>>,
+    /// Set once a folder might change without its look changing.
+    unreliable: bool,
+    /// The last device that was asked for its kind of file system.
+    device: Option<u64>,
+}
+
+impl Witnesses {
+    /// Records what `path` leads to, if anything.
+    pub fn add(&mut self, path: &Path, target: Option<&Metadata>) {
+        self.records.push([&look(target), path.as_os_str().as_bytes()].concat());
+    }
+
+    /// Records a folder that is about to be listed. If it has only just changed, this waits until
+    /// a further change would get a later time.
+    pub fn add_folder(&mut self, path: &Path, folder: &Metadata) {
+        self.add(path, Some(folder));
+        if self.device.replace(folder.dev()) != Some(folder.dev()) {
+            // Mounts of object stores make up their folders' times.
+            self.unreliable |=
+                statfs(path).is_ok_and(|fs| fs.filesystem_type() == FUSE_SUPER_MAGIC);
+        }
+        match time_to_settle(folder.ctime(), folder.ctime_nsec(), SystemTime::now()) {
+            Some(wait) if !self.unreliable => thread::sleep(wait),
+            _ => self.unreliable = true,
+        }
+    }
+
+    pub fn merge(&mut self, other: Witnesses) {
+        self.records.extend(other.records);
+        self.unreliable |= other.unreliable;
+    }
+
+    /// The bytes for [`still_hold`], unless they would prove nothing.
+    pub fn finish(self) -> Option<Vec<u8>> {
+        let mut packer = Packer::default();
+        self.records.iter().for_each(|record| packer.push(&[record]));
+        (!self.unreliable).then(|| packer.finish())
+    }
+}
+
+/// How long until the clock has left the tick of a change, if that is known and worth waiting for.
+fn time_to_settle(seconds: i64, nanoseconds: i64, now: SystemTime) -> Option<Duration> {
+    // Reproducible file system images give every folder the time 0.
+    let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds > 0)?;
+    let changed = Duration::new(seconds, nanoseconds.try_into().ok()?);
+    let age = now.duration_since(SystemTime::UNIX_EPOCH).ok()?.checked_sub(changed)?;
+    let tick = if nanoseconds == 0 { COARSE_TICK } else { TICK };
+    Some(tick.saturating_sub(age)).filter(|&wait| wait <= TICK)
+}
+
+/// Whether every path still looks as it was recorded.
+pub fn still_hold(witnesses: &[u8]) -> bool {
+    let holds = |record: &&[u8]| {
+        record.split_first_chunk().is_some_and(|(then, path)| {
+            look(fs::metadata(OsStr::from_bytes(path)).ok().as_ref()) == *then
+        })
+    };
+    let records: Vec<_> = Packed::new(witnesses).iter().collect();
+    let shares: Vec<_> = records.chunks(SHARE).collect();
+    !records.is_empty()
+        && parallel::try_map(&shares, |share| share.iter().all(holds).then_some(()).ok_or(()))
+            .is_ok()
+}
+
+#[test]
+fn a_recent_change_is_waited_out_or_distrusted() {
+    let ms = Duration::from_millis;
+    let wait = |seconds, nanoseconds| {
+        time_to_settle(seconds, nanoseconds, SystemTime::UNIX_EPOCH + ms(100_020))
+    };
+    assert_eq!(wait(99, 1), Some(ms(0)));
+    assert_eq!(wait(100, 15_000_000), Some(ms(20)));
+    assert_eq!(wait(97, 0), Some(ms(0)));
+    assert_eq!(wait(99, 0), None, "whole seconds, too recent");
+    assert_eq!(wait(101, 1), None, "in the future");
+    assert_eq!(wait(0, 0), None, "no time at all");
+}

@@ -1,0 +1,182 @@
+//! Reading the rows of one field from its files.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use ringfeed_array::DType;
+use ringfeed_source::SampleError;
+
+use super::mapping::{self, Mapping};
+use super::{Part, convert, copy};
+use crate::sources::file::{self, Stamp};
+use crate::sources::report::shown;
+
+/// The most files that a field keeps mapped. By default a process may have 65,530 mappings.
+pub const MAX_MAPPED: usize = 8192;
+
+/// The most rows read at a time, which bounds the files that must be mapped at once.
+const MAX_ROWS: usize = 4096;
+
+/// Where a sample is.
+#[derive(Clone, Copy)]
+struct Place {
+    part: usize,
+    row: usize,
+}
+
+pub struct Column {
+    parts: Vec<Part>,
+    /// The index of each part's first row.
+    starts: Vec<u64>,
+    /// One for each part, made when it is first read.
+    mappings: Vec<Option<Mapping>>,
+    mapped: usize,
+    /// The rows being read.
+    places: Vec<Place>,
+    /// The parts that hold them, each once.
+    touched: Vec<usize>,
+    is_touched: Vec<bool>,
+}
+
+impl Column {
+    pub fn open(parts: Vec<Part>) -> Result<Column, SampleError> {
+        parts.iter().try_for_each(Part::check_path)?;
+        let start =
+            |next: &mut u64, part: &Part| Some(std::mem::replace(next, *next + part.header.rows));
+        Ok(Column {
+            starts: parts.iter().scan(0, start).collect(),
+            mappings: parts.iter().map(|_| None).collect(),
+            mapped: 0,
+            places: Vec::new(),
+            touched: Vec::new(),
+            is_touched: vec![false; parts.len()],
+            parts,
+        })
+    }
+
+    pub fn name(&self, index: u64) -> String {
+        let Place { part, row } = locate(&self.starts, index);
+        format!("row {row} of {}", shown(&self.parts[part].path))
+    }
+
+    pub fn read(&mut self, indices: &[u64], out: &mut [u8]) -> Result<(), SampleError> {
+        let row_bytes = self.parts[0].header.row_bytes;
+        if row_bytes == 0 {
+            return Ok(());
+        }
+        let outs = out[..indices.len() * row_bytes].chunks_mut(row_bytes.saturating_mul(MAX_ROWS));
+        for (indices, out) in indices.chunks(MAX_ROWS).zip(outs) {
+            self.find(indices);
+            self.map()?;
+            mapping::guarded(&self.mappings, || self.fill(out));
+            self.verify()?;
+        }
+        Ok(())
+    }
+
+    fn find(&mut self, indices: &[u64]) {
+        self.places.clear();
+        self.places.extend(indices.iter().map(|&index| locate(&self.starts, index)));
+        self.touched.drain(..).for_each(|part| self.is_touched[part] = false);
+        for &Place { part, .. } in &self.places {
+            if !self.is_touched[part] {
+                self.is_touched[part] = true;
+                self.touched.push(part);
+            }
+        }
+    }
+
+    fn map(&mut self) -> Result<(), SampleError> {
+        for &part in &self.touched {
+            if self.mappings[part].as_ref().is_some_and(|mapping| !mapping.has_failed()) {
+                continue;
+            }
+            if self.mapped >= MAX_MAPPED {
+                // In a shuffled order, no file is likelier than another to be needed next.
+                let idle =
+                    self.mappings.iter_mut().zip(&self.is_touched).filter(|(_, used)| !**used);
+                self.mapped -=
+                    idle.filter_map(|(idle, _)| idle.take()).take(MAX_MAPPED / 8).count();
+            }
+            let before = self.mappings[part].replace(self.parts[part].map()?);
+            self.mapped += usize::from(before.is_none());
+        }
+        Ok(())
+    }
+
+    /// The elements of a part that is mapped.
+    fn data(&self, part: usize) -> &[u8] {
+        let mapping = self.mappings[part].as_ref().expect("the parts being read are mapped");
+        &mapping.bytes()[self.parts[part].header.start..]
+    }
+
+    fn fill(&self, mut out: &mut [u8]) {
+        let header = |place: &Place| &self.parts[place.part].header;
+        // Rows of different files are copied together, so that prefetching spans them.
+        let alike = |a: &Place, b: &Place| {
+            let layouts = || [a, b].map(|place| (header(place).fortran, header(place).swapped));
+            a.part == b.part || matches!(layouts(), [(false, a), (false, b)] if a == b)
+        };
+        for run in self.places.chunk_by(alike) {
+            let header = header(&run[0]);
+            let size = header.row_bytes;
+            let out = out.split_off_mut(..run.len() * size).expect("there is room for every row");
+            if header.fortran {
+                let rows = run.iter().map(|place| place.row);
+                convert::from_fortran(self.data(run[0].part), header, rows, out);
+            } else {
+                let rows =
+                    run.iter().map(|place| &self.data(place.part)[place.row * size..][..size]);
+                copy::gather(&rows.collect::<Vec<_>>(), out);
+            }
+            if header.swapped {
+                convert::swap_bytes(out, header.dtype.size());
+            } else if header.dtype == DType::Bool {
+                convert::normalize_bools(out);
+            }
+        }
+    }
+
+    /// Runs after the copy. A write moves a file's time before it changes any byte, so if the
+    /// stamps are still those of the index, then so were the rows.
+    fn verify(&self) -> Result<(), SampleError> {
+        for &part in &self.touched {
+            self.parts[part].check_path()?;
+            if self.mappings[part].as_ref().is_some_and(Mapping::has_failed) {
+                return Err(self.parts[part].error("the file system reported an I/O error"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn locate(starts: &[u64], index: u64) -> Place {
+    // The last of equal starts is the one with rows.
+    let part = starts.partition_point(|&start| start <= index) - 1;
+    Place { part, row: (index - starts[part]) as usize }
+}
+
+impl Part {
+    fn error(&self, why: impl Display) -> SampleError {
+        SampleError::new(format!("cannot read {}: {why}", shown(&self.path)))
+    }
+
+    fn check(&self, now: Stamp) -> Result<(), SampleError> {
+        now.change_since(&self.stamp).map_or(Ok(()), |change| {
+            Err(self.error(format!(
+                "the file was {change} after the loader attached; make a new loader to read it"
+            )))
+        })
+    }
+
+    fn check_path(&self) -> Result<(), SampleError> {
+        self.check(Stamp::of(&fs::metadata(&self.path).map_err(|error| self.error(error))?))
+    }
+
+    fn map(&self) -> Result<Mapping, SampleError> {
+        let (file, stamp) = file::open(Path::new(&self.path)).map_err(|error| self.error(error))?;
+        self.check(stamp)?;
+        Mapping::new(&file, self.header.end).map_err(|error| self.error(error))
+    }
+}

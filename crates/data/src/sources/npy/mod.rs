@@ -1,0 +1,160 @@
+//! The `npy` source: a sample is one row of each field's array.
+
+mod column;
+mod convert;
+mod copy;
+mod header;
+mod literal;
+mod mapping;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use ringfeed_protocol::spec::{Entry, SpecError, Table};
+use ringfeed_source::{Field, Index, Rows, SampleError, Source};
+use serde::{Deserialize, Serialize};
+
+use self::column::Column;
+use self::header::Header;
+use super::file::{self, Stamp};
+use super::paths::{self, Named};
+use super::report::{Tally, shown};
+use super::{Opened, decode, encode};
+
+/// Batches carry their samples' indices as int64.
+const MAX_ROWS: u64 = i64::MAX as u64;
+
+/// One of the files that are joined to make a field, as it was when the trainer attached.
+#[derive(Serialize, Deserialize)]
+struct Part {
+    path: OsString,
+    stamp: Stamp,
+    header: Header,
+}
+
+impl Part {
+    fn read(Named { path, key, .. }: Named) -> Result<Part, SpecError> {
+        let refuse = |why: String| key.error(format!("cannot load {}: {why}", shown(&path)));
+        let (file, stamp) = file::open(&path).map_err(|error| refuse(error.to_string()))?;
+        let header = Header::read(&file, stamp.size).map_err(refuse)?;
+        Ok(Part { path: path.into(), stamp, header })
+    }
+
+    fn describe(&self) -> String {
+        let Header { dtype, row_shape, .. } = &self.header;
+        format!("{} has {dtype} rows of shape {row_shape:?}", shown(&self.path))
+    }
+}
+
+/// The files of one field. There is at least one, and their rows are alike.
+#[derive(Serialize, Deserialize)]
+struct Array {
+    name: String,
+    rows: u64,
+    parts: Vec<Part>,
+}
+
+impl Array {
+    fn read(name: &str, entry: &Entry, base: &Path) -> Result<Array, SpecError> {
+        let parts = paths::expand(entry, base)?.into_iter().map(Part::read);
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        let first = &parts[0].header;
+        let mut rows = 0u64;
+        for part in &parts {
+            if (part.header.dtype, &part.header.row_shape) != (first.dtype, &first.row_shape) {
+                return Err(entry.error(format!(
+                    "{}, but {}; the files of a field may differ only in their first axis",
+                    part.describe(),
+                    parts[0].describe(),
+                )));
+            }
+            rows = rows.saturating_add(part.header.rows);
+        }
+        let array = Array { name: name.into(), rows, parts };
+        if rows > MAX_ROWS {
+            return Err(entry.error(format!("more than {MAX_ROWS} rows in {}", array.files())));
+        }
+        Ok(array)
+    }
+
+    fn files(&self) -> Tally {
+        self.parts.iter().map(|part| &part.path).collect()
+    }
+
+    fn field(&self) -> Field {
+        let header = &self.parts[0].header;
+        Field::fixed(&self.name, header.dtype, &header.row_shape)
+    }
+}
+
+pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+    table.allow(&["kind", "fields"])?;
+    let fields = table.require("fields")?;
+    let example = "a table of fields and their files, such as { x = \"x.npy\" }";
+    let mut arrays: Vec<Array> = Vec::new();
+    for (name, entry) in fields.table().map_err(|_| fields.expected(example))?.entries() {
+        let array = Array::read(name, &entry, base)?;
+        if let Some(first) = arrays.first().filter(|first| first.rows != array.rows) {
+            return Err(entry.error(format!(
+                "there are {} rows in {}, but {} in {}; every field needs one row for each sample",
+                array.rows,
+                array.files(),
+                first.rows,
+                first.files(),
+            )));
+        }
+        arrays.push(array);
+    }
+    if arrays.is_empty() {
+        return Err(fields.error(format!("there is no field; give {example}")));
+    }
+    Ok(encode(&arrays))
+}
+
+pub fn open(table: &Table, index: Index) -> Opened {
+    let arrays: Vec<Array> = decode(table, (*index).as_ref())?;
+    let parts = arrays.iter().flat_map(|array| &array.parts);
+    let overlong = parts.filter(|part| part.stamp.size > part.header.end as u64);
+    let overlong = overlong.map(|part| &part.path).collect();
+    let len = arrays.first().map_or(0, |array| array.rows);
+    let fields = arrays.iter().map(Array::field).collect();
+    let columns = arrays.into_iter().map(|Array { name, parts, .. }| {
+        Column::open(parts).map_err(|error| table.key.child("fields").child(&name).error(error))
+    });
+    Ok(Box::new(Npy { len, fields, columns: columns.collect::<Result<_, _>>()?, overlong }))
+}
+
+struct Npy {
+    len: u64,
+    fields: Vec<Field>,
+    columns: Vec<Column>,
+    /// Files that go on after their array, as when `numpy.save` is called twice on one file.
+    overlong: Tally,
+}
+
+impl Source for Npy {
+    fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError> {
+        let mut columns = self.columns.iter_mut().enumerate();
+        columns.try_for_each(|(field, column)| column.read(indices, rows.column(field)))
+    }
+
+    fn name(&self, index: u64) -> String {
+        self.columns[0].name(index)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let files = &self.overlong;
+        let warning = || format!("only the first array is read, but more bytes follow in {files}");
+        (files.count() > 0).then(warning).into_iter().collect()
+    }
+}

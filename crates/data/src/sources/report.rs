@@ -1,0 +1,88 @@
+//! Naming files in errors and warnings.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use ringfeed_protocol::printable;
+use serde::{Deserialize, Serialize};
+
+/// `name` as text. Bytes that are not UTF-8 become `\xNN`, so that two such names stay apart.
+pub fn text(name: &OsStr) -> String {
+    let mut out = String::new();
+    for chunk in name.as_bytes().utf8_chunks() {
+        out.push_str(chunk.valid());
+        // Writing to a string cannot fail.
+        let _ = write!(out, "{}", chunk.invalid().escape_ascii());
+    }
+    out
+}
+
+/// `path` as it may appear in a message.
+pub fn shown(path: impl AsRef<OsStr>) -> String {
+    printable(&text(path.as_ref()))
+}
+
+/// A count of files with the names of the first few, so that a million make one line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    count: usize,
+    first: Vec<String>,
+}
+
+impl Tally {
+    const NAMED: usize = 5;
+
+    pub fn add(&mut self, name: impl AsRef<OsStr>) {
+        self.count += 1;
+        if self.first.len() < Tally::NAMED {
+            self.first.push(shown(name));
+        }
+    }
+
+    pub fn merge(&mut self, other: Tally) {
+        self.count += other.count;
+        self.first.extend(other.first);
+        self.first.truncate(Tally::NAMED);
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+}
+
+impl<T: AsRef<OsStr>> FromIterator<T> for Tally {
+    fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Tally {
+        let mut tally = Tally::default();
+        names.into_iter().for_each(|name| tally.add(name));
+        tally
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.first.join(", "))?;
+        match self.count.saturating_sub(self.first.len()) {
+            0 => Ok(()),
+            rest => write!(f, " and {rest} more"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tally_names_only_the_first_few() {
+        let mut tally = Tally::from_iter(["a", "b", "c"]);
+        assert_eq!(tally.to_string(), "a, b, c");
+        tally.merge((0..100).map(|n| n.to_string()).collect());
+        assert_eq!(tally.to_string(), "a, b, c, 0, 1 and 98 more");
+    }
+
+    #[test]
+    fn odd_bytes_are_escaped() {
+        assert_eq!(shown(OsStr::from_bytes(b"caf\xc3\xa9 \xe9\n")), "café \\xe9\\n");
+    }
+}
