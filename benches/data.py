@@ -12,6 +12,7 @@ from numpy.lib.format import open_memmap
 IMAGE_COUNT = 4_000
 ROWS_SHAPE = (8_000, 3, 224, 224)
 TINY_SHAPE = (1_000_000, 64)
+HANDOFF_SHAPE = (4_000, 64)
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringfeed-dev/bench"
 
@@ -44,6 +45,15 @@ def tiny() -> Path:
         np.save(path, np.random.default_rng(2).random(TINY_SHAPE, dtype=np.float32))
 
     return _once("tiny.npy", write)
+
+
+def handoff() -> Path:
+    """Few enough tiny rows that an epoch of one-sample batches is short for every contender."""
+
+    def write(path: Path) -> None:
+        np.save(path, np.random.default_rng(3).random(HANDOFF_SHAPE, dtype=np.float32))
+
+    return _once("handoff.npy", write)
 
 
 def write_sparse(path: Path, samples: int) -> None:
@@ -81,4 +91,4 @@ def _once(name: str, write: Callable[[Path], None]) -> Path:
 
 
 if __name__ == "__main__":
-    print(images(), rows(), tiny(), sep="\n")
+    print(images(), rows(), tiny(), handoff(), sep="\n")

@@ -1,0 +1,72 @@
+"""The training loop that every contender feeds, and the checks on what arrives."""
+
+import time
+from array import array
+from collections.abc import Iterable
+
+import numpy as np
+
+from benches.contenders import Epochs
+from benches.workloads import Workload
+
+PAGE_BYTES = 4096
+
+
+class DeliveryError(Exception):
+    """A contender did other work than the workload asks for."""
+
+
+def consume(batches: Iterable[np.ndarray], workload: Workload, waits: array) -> int:
+    """Reads one byte of every page, and notes each wait in seconds. Returns the sample count."""
+    clock, samples = time.perf_counter, 0
+    shape, dtype = workload.sample_shape, np.dtype(workload.dtype)
+    asked = clock()
+    for batch in batches:
+        waits.append(clock() - asked)
+        if batch.shape[1:] != shape or batch.dtype != dtype:
+            raise DeliveryError(f"a batch is {batch.shape} {batch.dtype}, not n x {shape} {dtype}")
+        np.frombuffer(batch, np.uint8)[::PAGE_BYTES].tobytes()
+        samples += len(batch)
+        asked = clock()
+    return samples
+
+
+def run_epochs(
+    epochs: Epochs,
+    workload: Workload,
+    waits: array | None = None,
+    *,
+    seconds: float = 0,
+    count: int = 1,
+) -> int:
+    """Consumes whole epochs, at least `count` and for at least `seconds`. Returns how many."""
+    end, done = time.perf_counter() + seconds, 0
+    steps = -(-workload.samples // workload.batch_size)
+    while done < count or time.perf_counter() < end:
+        noted = array("d")
+        samples = consume(epochs(), workload, noted)
+        if (samples, len(noted)) != (workload.samples, steps):
+            raise DeliveryError(
+                f"an epoch had {samples} samples in {len(noted)} batches, "
+                f"not {workload.samples} in {steps}"
+            )
+        if waits is not None:
+            waits.extend(noted)
+        done += 1
+    return done
+
+
+def check_rows(batches: Iterable[np.ndarray], workload: Workload) -> None:
+    """Checks that an epoch holds every row of the workload's .npy once, and is shuffled."""
+    expected = _fingerprints(np.load(workload.path(), mmap_mode="r"))
+    found = np.concatenate([_fingerprints(batch) for batch in batches])
+    if not np.array_equal(np.sort(found), np.sort(expected)):
+        raise DeliveryError("an epoch did not hold every row once")
+    if np.array_equal(found, expected):
+        raise DeliveryError("an epoch was not shuffled")
+
+
+def _fingerprints(rows: np.ndarray) -> np.ndarray:
+    """The first and last eight bytes of each row, which are random."""
+    words = rows.reshape(len(rows), -1).view(np.uint64)
+    return words[:, 0] ^ words[:, -1]

@@ -1,0 +1,55 @@
+"""Runs a ringfeed daemon for the length of a `with` block."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PATIENCE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Daemon:
+    socket: Path
+
+    def status(self) -> dict[str, Any]:
+        return json.loads(self.command("status", "--json"))
+
+    def pids(self) -> list[int]:
+        status = self.status()
+        return [status["pid"], *(worker["pid"] for worker in status["workers"])]
+
+    def command(self, *words: str) -> bytes:
+        command = ["ringfeed", *words, "--socket", self.socket]
+        return subprocess.check_output(command, timeout=PATIENCE_SECONDS)
+
+
+@contextmanager
+def serve(workers: int | None) -> Iterator[Daemon]:
+    """A daemon with default settings, on a socket of its own, with its workers started."""
+    with tempfile.TemporaryDirectory(prefix="ringfeed-") as folder:
+        daemon = Daemon(Path(folder) / "socket")
+        options = ["--workers", str(workers)] if workers else []
+        process = subprocess.Popen(["ringfeed", "serve", "--socket", daemon.socket, *options])
+        try:
+            _wait_until_ready(daemon, process)
+            yield daemon
+            daemon.command("stop")
+            process.wait(PATIENCE_SECONDS)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _wait_until_ready(daemon: Daemon, process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.1)
+        if daemon.socket.exists() and daemon.status()["workers"]:
+            return
+    raise RuntimeError("`ringfeed serve` did not start")

@@ -1,0 +1,89 @@
+"""Measures what only ringfeed has a target for: its memory, its start and its idle load.
+
+Each function expects a fresh process.
+"""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ringfeed
+
+from benches import consumer, daemon, data, usage
+from benches.contenders import Setup, ringfeed_loader
+from benches.workloads import IMAGES, ROWS, TINY, WARM_UP_SECONDS, WINDOW_SECONDS, Workload
+
+BILLION = 1_000_000_000
+LATER_EPOCHS = 3
+IDLE_SECONDS = 3.0
+SETTLE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes, over all processes, less what the trainer had before it made its loader."""
+
+    early: int
+    late: int
+    epochs_between: int
+    rings: int
+    native_processes: int
+
+
+def memory(workload: Workload, workers: int | None) -> Memory:
+    with daemon.serve(workers) as server:
+        interpreter = usage.memory_bytes([os.getpid()])
+        epochs = ringfeed_loader.load(Setup(workload, workers or usage.cores(), server.socket))
+        consumer.run_epochs(epochs, workload, seconds=WARM_UP_SECONDS)
+        early = usage.memory_bytes(usage.family()) - interpreter
+        between = consumer.run_epochs(epochs, workload, seconds=WINDOW_SECONDS, count=LATER_EPOCHS)
+        late = usage.memory_bytes(usage.family()) - interpreter
+        rings = server.status()["memory"]["used_bytes"]
+        return Memory(early, late, between, rings, len(server.pids()))
+
+
+def start_of_billion(workers: int | None) -> float:
+    with tempfile.TemporaryDirectory(prefix="ringfeed-bench-") as folder:
+        path = Path(folder) / "billion.npy"
+        data.write_sparse(path, BILLION)
+        return _first_batch_seconds(ringfeed_loader.array_spec(path, TINY.batch_size), workers)
+
+
+def start_of_images(workers: int | None) -> float:
+    return _first_batch_seconds(ringfeed_loader.spec(IMAGES), workers)
+
+
+def idle(workers: int | None) -> float:
+    """The share of one core that the daemon and its workers use while three trainers pause."""
+    with daemon.serve(workers) as server:
+        specs = map(ringfeed_loader.spec, (IMAGES, ROWS, TINY))
+        paused = [iter(ringfeed.Loader(spec, socket=str(server.socket))) for spec in specs]
+        for batches in paused:
+            next(batches)
+        _wait_for_full_rings(server)
+        pids = server.pids()
+        cpu, start = usage.cpu_seconds(pids), time.perf_counter()
+        time.sleep(IDLE_SECONDS)
+        return (usage.cpu_seconds(pids) - cpu) / (time.perf_counter() - start)
+
+
+def _first_batch_seconds(spec: dict[str, Any], workers: int | None) -> float:
+    with daemon.serve(workers) as server:
+        start = time.perf_counter()
+        with ringfeed.Loader(spec, socket=str(server.socket)) as loader:
+            batch = next(iter(loader))
+            seconds = time.perf_counter() - start
+            if batch.count != spec["batch"]["size"]:
+                raise consumer.DeliveryError(f"the first batch has {batch.count} samples")
+    return seconds
+
+
+def _wait_for_full_rings(server: daemon.Daemon) -> None:
+    deadline, loaded = time.monotonic() + daemon.PATIENCE_SECONDS, None
+    while loaded != (loaded := server.status()["samples_loaded"]):
+        if time.monotonic() > deadline:
+            raise RuntimeError("the workers keep loading although no trainer reads")
+        time.sleep(SETTLE_SECONDS)

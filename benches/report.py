@@ -1,0 +1,82 @@
+"""Writes the results as Markdown."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import psutil
+from tabulate import tabulate
+
+from benches import data, units, usage
+from benches.contenders import RINGFEED
+from benches.race import Score
+from benches.targets import Verdict
+from benches.workloads import Workload
+
+PACKAGES = ("ringfeed", "torch", "torchvision", "mlx-data", "numpy")
+
+
+def header(rounds: int, workers: int | None) -> str:
+    versions = ", ".join(f"{name} {_version(name)}" for name in PACKAGES)
+    return (
+        f"{_processor()}, {usage.cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"Linux {platform.release()}, Python {platform.python_version()}.\n"
+        f"{versions}.\n"
+        f"Workers: {workers or 'as many as cores'}. Rounds: {rounds}; figures are medians."
+    )
+
+
+def scores(workload: Workload, found: dict[str, Score]) -> str:
+    def row(name: str, score: Score) -> dict[str, str]:
+        result = score.median
+        lead = found[RINGFEED].median.rate / result.rate if RINGFEED in found else None
+        return {
+            "Contender": name,
+            "Samples/s": units.rate(result.rate),
+            "Range": f"{units.rate(score.lowest_rate)}-{units.rate(score.highest_rate)}",
+            "ringfeed's lead": f"{units.number(lead)} x" if lead and name != RINGFEED else "",
+            "CPU-s per 1,000": units.number(result.cpu_seconds),
+            "Peak memory": units.megabytes(result.memory_bytes),
+            "First batch": units.duration(result.first_batch_seconds),
+            "Median wait": units.duration(result.median_wait_seconds),
+            "p99 wait": units.duration(result.p99_wait_seconds),
+        }
+
+    path = workload.path()
+    kind = f"files of mean {data.mean_file_size(path) / 1000:.0f} KB" if path.is_dir() else "rows"
+    title = (
+        f"**{workload.name}**: {workload.summary}. "
+        f"{workload.samples:,} {kind}, in batches of {workload.batch_size}."
+    )
+    return f"{title}\n\n{_table([row(name, score) for name, score in found.items()])}"
+
+
+def verdicts(found: list[Verdict]) -> str:
+    rows = [
+        {
+            "Subject": verdict.subject,
+            "Target": verdict.target,
+            "Measured": verdict.measured,
+            "Verdict": "met" if verdict.met else "**missed**",
+        }
+        for verdict in found
+    ]
+    return f"**Targets**\n\n{_table(rows)}"
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    return tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True)
+
+
+def _processor() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"

@@ -1,0 +1,130 @@
+"""The targets, and the verdict on each. A target with a contender left out gets none."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from benches import data, isolate, memcpy
+from benches.contenders import ENTRIES, RINGFEED, TORCH_WORKERS, TORCH_WORKERS_GETITEMS
+from benches.race import Score
+from benches.units import MB, duration, megabytes
+from benches.workloads import HANDOFF, IMAGES, ROWS, TINY, Workload
+
+PROCESS_BYTES = 40 * MB
+SAMPLE_BYTES = 64
+FLAT_BYTES = 1 * MB
+START_SECONDS = 0.3
+IDLE_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Verdict:
+    subject: str
+    target: str
+    measured: str
+    met: bool
+
+
+@dataclass(frozen=True)
+class Lead:
+    """ringfeed's rate must be above `factor` times that of the fastest of `rivals`."""
+
+    workload: Workload
+    target: str
+    factor: float
+    rivals: tuple[str, ...] = ()
+    """Every peer, if empty."""
+
+
+LEADS = (
+    Lead(IMAGES, "first epoch: 1.5 x the fastest peer", 1.5),
+    Lead(ROWS, "0.85 x the memcpy limit", 0.85, (memcpy.NAME,)),
+    Lead(ROWS, "8 x torch with workers", 8, (TORCH_WORKERS, TORCH_WORKERS_GETITEMS)),
+    Lead(TINY, "ahead of the fastest peer", 1),
+    Lead(HANDOFF, "50 x less time a batch than torch with workers", 50, (TORCH_WORKERS,)),
+)
+
+
+def speed(workload: Workload, scores: dict[str, Score]) -> Iterator[Verdict]:
+    rates = {name: score.median.rate for name, score in scores.items()}
+    peers = {entry.contender for entry in ENTRIES if entry.workload == workload} - {RINGFEED}
+    for lead in LEADS:
+        rivals = lead.rivals or peers
+        if lead.workload != workload or not {RINGFEED, *rivals} <= rates.keys():
+            continue
+        rival = max(rivals, key=rates.__getitem__)
+        ratio = rates[RINGFEED] / rates[rival]
+        measured = f"{ratio:.2f} x {rival}"
+        if workload == HANDOFF:
+            measured = (
+                f"{ratio:.0f} x less: {duration(1 / rates[RINGFEED])} "
+                f"against {duration(1 / rates[rival])}"
+            )
+        yield Verdict(workload.name, lead.target, measured, ratio > lead.factor)
+
+
+# The probes import ringfeed, so they are imported late: the peers can run without it.
+
+
+def memory(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    """One round is enough, because memory does not drift with the machine."""
+    from benches import probes
+
+    for workload in (IMAGES, ROWS, TINY):
+        found = isolate.call(probes.memory, workload, workers)
+        allowed = (
+            found.rings
+            + PROCESS_BYTES * found.native_processes
+            + SAMPLE_BYTES * workload.samples
+            + _name_bytes(workload.path())
+        )
+        peak, growth = max(found.early, found.late), found.late - found.early
+        subject = f"memory, {workload.name}"
+        yield Verdict(
+            subject,
+            f"under {megabytes(allowed)}: {megabytes(found.rings)} of rings, "
+            f"{found.native_processes} processes, {workload.samples:,} samples",
+            megabytes(peak),
+            peak < allowed,
+        )
+        yield Verdict(
+            subject,
+            f"flat: grows by under {megabytes(FLAT_BYTES)}",
+            f"{growth / MB:+.2f} MB in {found.epochs_between} epochs",
+            growth < FLAT_BYTES,
+        )
+
+
+def start(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    from benches import probes
+
+    data.warm(IMAGES.path())
+    with tempfile.TemporaryDirectory(prefix="ringfeed-bench-") as folder:
+        cache = Path(folder)
+        isolate.call(probes.start_of_images, workers, cache=cache)  # Builds the index.
+        for subject, probe in (
+            ("start, a billion samples", probes.start_of_billion),
+            ("start, indexed images", probes.start_of_images),
+        ):
+            seconds = median(isolate.call(probe, workers, cache=cache) for _ in range(rounds))
+            target = f"the first batch within {START_SECONDS} s"
+            yield Verdict(subject, target, duration(seconds), seconds < START_SECONDS)
+
+
+def idle(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    """One round is enough, because the CPU clocks are exact."""
+    from benches import probes
+
+    share = isolate.call(probes.idle, workers)
+    target = f"under {IDLE_SHARE:.0%} of a core with full rings"
+    yield Verdict("idle", target, f"{share:.3%}", share < IDLE_SHARE)
+
+
+PROBES = {"memory": memory, "start": start, "idle": idle}
+
+
+def _name_bytes(path: Path) -> int:
+    files = data.files_in(path) if path.is_dir() else []
+    return sum(len(bytes(file.relative_to(path))) for file in files)

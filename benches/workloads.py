@@ -1,0 +1,70 @@
+"""The workloads: what every contender must deliver, and over which window it is timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benches import data
+
+CROP = 224
+CROP_SCALE = (0.08, 1.0)
+CROP_RATIO = (3 / 4, 4 / 3)
+
+# Both spans are rounded up to whole epochs.
+WARM_UP_SECONDS = 1.0
+WINDOW_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    summary: str
+    path: Callable[[], Path]
+    """Makes the data if it is missing."""
+    samples: int
+    sample_shape: tuple[int, ...]
+    dtype: str
+    batch_size: int
+    first_epoch: bool = False
+    """Time the first epoch from the making of the loader, instead of a window after a warm-up."""
+
+
+IMAGES = Workload(
+    name="images",
+    summary=f"decode, random resized crop to {CROP}, flip; the first epoch",
+    path=data.images,
+    samples=data.IMAGE_COUNT,
+    sample_shape=(CROP, CROP, 3),
+    dtype="uint8",
+    batch_size=128,
+    first_epoch=True,
+)
+ROWS = Workload(
+    name="rows",
+    summary="shuffled rows of 3 x 224 x 224 uint8",
+    path=data.rows,
+    samples=data.ROWS_SHAPE[0],
+    sample_shape=data.ROWS_SHAPE[1:],
+    dtype="uint8",
+    batch_size=128,
+)
+TINY = Workload(
+    name="tiny",
+    summary="shuffled rows of 64 float32",
+    path=data.tiny,
+    samples=data.TINY_SHAPE[0],
+    sample_shape=data.TINY_SHAPE[1:],
+    dtype="float32",
+    batch_size=256,
+)
+HANDOFF = Workload(
+    name="handoff",
+    summary="shuffled rows of 64 float32, one at a time",
+    path=data.handoff,
+    samples=data.HANDOFF_SHAPE[0],
+    sample_shape=data.HANDOFF_SHAPE[1:],
+    dtype="float32",
+    batch_size=1,
+)
+
+WORKLOADS = {workload.name: workload for workload in (IMAGES, ROWS, TINY, HANDOFF)}
