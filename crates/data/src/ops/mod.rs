@@ -1,9 +1,80 @@
-use ringfeed_protocol::spec::{Recipe, SpecError};
+//! The ops, and the table that names them.
+//!
+//! Each op's `add` reads its keys and adds a step to a [`Graph`] of values. The graph fuses what it
+//! can and becomes a [`Chain`], which is itself a [`Source`].
+
+mod cast;
+mod center_crop;
+mod chain;
+mod channels_first;
+mod convert;
+mod copy;
+mod decode_image;
+mod graph;
+mod image_keys;
+mod image_run;
+mod keep;
+mod normalize;
+mod op;
+mod random;
+mod random_crop;
+mod random_hflip;
+mod random_resized_crop;
+mod resize;
+mod store;
+
+use std::time::Duration;
+
+use chain::Chain;
+use graph::Graph;
+use ringfeed_protocol::spec::{Recipe, SpecError, Table};
 use ringfeed_source::Source;
 
+type Add = fn(&Table<'_>, &mut Graph) -> Result<(), SpecError>;
+
+const OPS: &[(&str, Add)] = &[
+    ("cast", cast::add),
+    ("center_crop", center_crop::add),
+    ("channels_first", channels_first::add),
+    ("copy", copy::add),
+    ("decode_image", decode_image::add),
+    ("keep", keep::add),
+    ("normalize", normalize::add),
+    ("random_crop", random_crop::add),
+    ("random_hflip", random_hflip::add),
+    ("random_resized_crop", random_resized_crop::add),
+    ("resize", resize::add),
+];
+
+/// `source`, with `recipe`'s ops applied to every sample.
 pub fn apply(recipe: &Recipe, source: Box<dyn Source>) -> Result<Box<dyn Source>, SpecError> {
-    match recipe.ops().list()?.first() {
-        Some(op) => Err(op.error("unknown op")),
-        None => Ok(source),
+    if recipe.ops().list()?.is_empty() {
+        return Ok(source);
     }
+    Ok(Box::new(chain(recipe, source)?))
+}
+
+/// Loads `samples`, and returns the time spent in the source and in each fused step.
+pub fn profile(
+    recipe: &Recipe,
+    source: Box<dyn Source>,
+    samples: &[u64],
+) -> Result<Vec<(String, Duration)>, String> {
+    if let Some(beyond) = samples.iter().find(|&&sample| sample >= source.len()) {
+        return Err(format!("there is no sample {beyond} among {}", source.len()));
+    }
+    let mut chain = chain(recipe, source).map_err(|error| error.to_string())?;
+    chain.profile(samples).map_err(|error| error.to_string())
+}
+
+fn chain(recipe: &Recipe, source: Box<dyn Source>) -> Result<Chain, SpecError> {
+    let mut graph = Graph::new(source.fields());
+    for (position, entry) in recipe.ops().list()?.iter().enumerate() {
+        let keys = entry.table()?;
+        let name = keys.require("op")?;
+        let add = name.choice(OPS)?;
+        graph.begin(name.str()?, position);
+        add(&keys, &mut graph)?;
+    }
+    Ok(Chain::new(source, graph.finish(), recipe.seed()))
 }

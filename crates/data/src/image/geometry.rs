@@ -1,0 +1,128 @@
+//! Crops, flips, pads and resizes, folded into as few passes over the pixels as give the same bytes.
+
+use std::rc::Rc;
+
+use super::{Filter, MAX_PIXELS, Rect, Size};
+
+/// What stands outside a padded image.
+#[derive(Clone, Debug)]
+pub enum Border {
+    /// The bytes of one pixel, with all its channels.
+    Constant(Rc<[u8]>),
+    Edge,
+    /// A mirror image that does not repeat the edge.
+    Reflect,
+    /// A mirror image that repeats the edge.
+    Symmetric,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Padding {
+    pub left: usize,
+    pub top: usize,
+    pub right: usize,
+    pub bottom: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Change {
+    None,
+    Resize(Size, Filter),
+    Pad(Padding, Border),
+}
+
+/// Takes `from` out of an image, changes it, keeps `window` of that, and perhaps mirrors it.
+#[derive(Clone, Debug)]
+pub(super) struct Pass {
+    pub from: Rect,
+    pub change: Change,
+    pub window: Rect,
+    pub mirror: bool,
+}
+
+/// What is to be done to one image.
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    pub(super) earlier: Vec<Pass>,
+    pub(super) last: Pass,
+}
+
+impl Geometry {
+    /// Leaves an image of `size` as it is.
+    pub fn new(size: Size) -> Geometry {
+        let all = size.at(0, 0);
+        let last = Pass { from: all, change: Change::None, window: all, mirror: false };
+        Geometry { earlier: Vec::new(), last }
+    }
+
+    /// The size of the result so far.
+    pub fn size(&self) -> Size {
+        self.last.window.size()
+    }
+
+    pub fn changes_nothing(&self) -> bool {
+        let Pass { from, change, window, mirror } = &self.last;
+        matches!(change, Change::None) && from == window && !mirror
+    }
+
+    /// Keeps `rect`, which lies within [`size`](Geometry::size).
+    pub fn crop(&mut self, mut rect: Rect) {
+        if self.last.mirror {
+            rect.left = self.size().width - rect.left - rect.width;
+        }
+        self.last.window = self.last.window.part(rect);
+    }
+
+    /// Swaps left and right.
+    pub fn mirror(&mut self) {
+        self.last.mirror ^= true;
+    }
+
+    pub fn resize(&mut self, size: Size, filter: Filter) -> Result<(), String> {
+        if size == self.size() {
+            return Ok(());
+        }
+        self.check_resize(size)?;
+        self.push(Change::Resize(size, filter), size);
+        Ok(())
+    }
+
+    /// Refuses a resize to `size` that would make too many pixels.
+    pub fn check_resize(&self, size: Size) -> Result<(), String> {
+        // Rows are resized first, which may make more pixels than either end has.
+        self.limit(Size { height: self.size().height.max(size.height), ..size })
+    }
+
+    pub fn pad(&mut self, padding: Padding, border: &Border) -> Result<(), String> {
+        if padding == Padding::default() {
+            return Ok(());
+        }
+        let size = Size {
+            height: self.size().height + padding.top + padding.bottom,
+            width: self.size().width + padding.left + padding.right,
+        };
+        self.limit(size)?;
+        self.push(Change::Pad(padding, border.clone()), size);
+        Ok(())
+    }
+
+    fn limit(&self, size: Size) -> Result<(), String> {
+        if size.pixels() > MAX_PIXELS {
+            return Err(format!(
+                "an image of {} would grow to {size}, over the limit of {MAX_PIXELS} pixels",
+                self.size()
+            ));
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, change: Change, size: Size) {
+        let mut next =
+            Pass { from: self.last.window, change, window: size.at(0, 0), mirror: false };
+        if !matches!(self.last.change, Change::None) || self.last.mirror {
+            next.from = self.size().at(0, 0);
+            self.earlier.push(self.last.clone());
+        }
+        self.last = next;
+    }
+}

@@ -1,0 +1,190 @@
+//! The values that a list of ops makes, and the field names that point at them.
+
+use ringfeed_array::{Field, FieldKind};
+use ringfeed_protocol::spec::{Entry, SpecError, Table};
+
+use super::image_run::ImageRun;
+use super::op::Op;
+
+/// Where an image's channels lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    ChannelsLast,
+    ChannelsFirst,
+}
+
+/// A source's field or a step's result. It never changes once it is made.
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub field: Field,
+    /// Known once an image op has worked on it.
+    pub layout: Option<Layout>,
+}
+
+impl Value {
+    /// For messages: `a float32 array of shape [?, 3]`.
+    pub fn describe(&self) -> String {
+        let Field { kind, dtype, shape, .. } = &self.field;
+        if *kind != FieldKind::Array {
+            return "undecoded bytes".into();
+        }
+        let extent = |extent: &Option<usize>| extent.map_or("?".into(), |n| n.to_string());
+        format!("{dtype} of shape [{}]", shape.iter().map(extent).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// How well a field suits an op. Where `field` is left out, the only one of the best is meant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    No,
+    Possible,
+    Usual,
+}
+
+/// A field that an op is to read.
+pub struct Chosen {
+    id: usize,
+    pub value: Value,
+}
+
+pub enum Work {
+    /// Can be fused with its like.
+    Image(Box<ImageRun>),
+    Other(Box<dyn Op>),
+}
+
+pub struct Step {
+    /// The names of its ops, joined by " + ".
+    pub name: String,
+    pub input: usize,
+    pub output: usize,
+    pub work: Work,
+}
+
+pub struct Graph {
+    /// The source's fields come first, in its order.
+    pub values: Vec<Value>,
+    /// The fields of a sample so far, each with its value.
+    pub fields: Vec<(String, usize)>,
+    pub steps: Vec<Step>,
+    /// The name and the position of the op that is being added.
+    op: (String, usize),
+}
+
+impl Graph {
+    pub fn new(fields: &[Field]) -> Graph {
+        Graph {
+            values: fields.iter().map(|f| Value { field: f.clone(), layout: None }).collect(),
+            fields: fields.iter().map(|field| field.name.clone()).zip(0..).collect(),
+            steps: Vec::new(),
+            op: Default::default(),
+        }
+    }
+
+    pub fn begin(&mut self, op: &str, position: usize) {
+        self.op = (op.into(), position);
+    }
+
+    /// The place in the list of the op that is being added.
+    pub fn position(&self) -> usize {
+        self.op.1
+    }
+
+    /// The position in `fields` of the field that `name` names.
+    pub fn find(&self, name: &Entry<'_>) -> Result<usize, SpecError> {
+        let names = self.fields.iter().map(|(name, _)| name.as_str());
+        name.choice(&names.zip(0..).collect::<Vec<_>>())
+    }
+
+    /// Refuses keys other than `own` and those that all ops have, and finds the field that the op
+    /// is to read. `needs` says in words what `fit` accepts.
+    pub fn choose(
+        &self,
+        keys: &Table<'_>,
+        own: &[&str],
+        needs: &str,
+        fit: impl Fn(&Value) -> Fit,
+    ) -> Result<Chosen, SpecError> {
+        keys.allow(&[&["op", "field", "output"], own].concat())?;
+        let (key, candidates) = match keys.get("field") {
+            Some(name) => (name.key.clone(), &self.fields[self.find(&name)?..][..1]),
+            None => (keys.key.clone(), &self.fields[..]),
+        };
+        let fit = |id: usize| fit(&self.values[id]);
+        let op = &self.op.0;
+        let best = candidates.iter().map(|(_, id)| fit(*id)).max().filter(|&best| best != Fit::No);
+        match &candidates.iter().filter(|(_, id)| Some(fit(*id)) == best).collect::<Vec<_>>()[..] {
+            [(name, id)] => {
+                let mut value = self.values[*id].clone();
+                value.field.name = name.clone();
+                Ok(Chosen { id: *id, value })
+            }
+            [] => {
+                let describe = |(name, id): &(String, usize)| {
+                    format!("\"{name}\" is {}", self.values[*id].describe())
+                };
+                let found = candidates.iter().map(describe).collect::<Vec<_>>().join(" and ");
+                Err(key.error(format!("{found}, but {op} needs {needs}")))
+            }
+            several => {
+                let names: Vec<_> = several.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+                let names = names.join(" or ");
+                Err(key.error(format!("{op} could work on {names}; say which with the key field")))
+            }
+        }
+    }
+
+    /// Adds a step that makes `result` from `input`, under the name that `output` gives or else in
+    /// the input's place.
+    pub fn add(
+        &mut self,
+        keys: &Table<'_>,
+        input: Chosen,
+        result: Value,
+        work: Work,
+    ) -> Result<(), SpecError> {
+        let output = self.values.len();
+        self.values.push(result);
+        self.steps.push(Step { name: self.op.0.clone(), input: input.id, output, work });
+        self.name(keys, Chosen { id: output, ..input })
+    }
+
+    /// Gives `chosen`'s value the name in `output`, or else its own.
+    pub fn name(&mut self, keys: &Table<'_>, chosen: Chosen) -> Result<(), SpecError> {
+        let own = chosen.value.field.name.as_str();
+        let name = keys.or("output", own, Entry::str)?;
+        let refuse = |why: String| Err(keys.key.child("output").error(why));
+        match self.fields.iter_mut().find(|(other, _)| other == name) {
+            Some((_, id)) if name == own => *id = chosen.id,
+            Some(_) => {
+                return refuse(format!("there is a field \"{name}\" already; use a new name"));
+            }
+            None if name.is_empty() => return refuse("a field's name cannot be empty".into()),
+            None => self.fields.push((name.into(), chosen.id)),
+        }
+        Ok(())
+    }
+
+    /// How many steps and fields need the value `id`.
+    pub fn uses(&self, id: usize) -> usize {
+        let readers = self.steps.iter().filter(|step| step.input == id).count();
+        readers + self.fields.iter().filter(|(_, value)| *value == id).count()
+    }
+
+    /// Fuses each image step into the one that feeds it, if nothing else needs what lies between.
+    pub fn finish(mut self) -> Graph {
+        let uses: Vec<_> = (0..self.values.len()).map(|id| self.uses(id)).collect();
+        for step in std::mem::take(&mut self.steps) {
+            let feeds = |earlier: &&mut Step| earlier.output == step.input && uses[step.input] == 1;
+            match (self.steps.iter_mut().find(feeds), step.work) {
+                (Some(Step { work: Work::Image(run), name, output, .. }), Work::Image(next)) => {
+                    run.extend(*next);
+                    *name = format!("{name} + {}", step.name);
+                    *output = step.output;
+                }
+                (_, work) => self.steps.push(Step { work, ..step }),
+            }
+        }
+        self
+    }
+}

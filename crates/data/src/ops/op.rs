@@ -1,0 +1,41 @@
+//! What a step of a chain is given, and how it fails.
+
+use ringfeed_source::SampleError;
+
+use super::store::Output;
+
+/// Work that makes one value from another.
+pub trait Op {
+    /// Writes the result for every sample of `input`.
+    fn run(&mut self, input: Input<'_>, output: Output<'_>) -> Result<(), Fault>;
+
+    /// Frees scratch memory that is too much to keep between groups.
+    fn trim(&mut self) {}
+}
+
+/// One value of some samples. There are several only where shapes are fixed.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    /// The samples' arrays, one after another.
+    pub bytes: &'a [u8],
+    /// The shape of each.
+    pub shape: &'a [usize],
+    /// Their indices in the source.
+    pub samples: &'a [u64],
+    pub seed: u64,
+    pub epoch: u64,
+}
+
+/// Why a step failed. The chain finds out for which sample, and names it.
+pub enum Fault {
+    /// Becomes "cannot `verb` sample: `why`".
+    Data { verb: &'static str, why: String },
+    /// Already names the sample.
+    Named(SampleError),
+}
+
+impl From<SampleError> for Fault {
+    fn from(error: SampleError) -> Fault {
+        Fault::Named(error)
+    }
+}

@@ -1,0 +1,41 @@
+//! The random choices of ops. They must be the same in every release.
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use ringfeed_plan::{Purpose, key};
+
+/// Names the random choices of one op for one sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occasion {
+    pub seed: u64,
+    pub epoch: u64,
+    pub sample: u64,
+    /// The op's place in the list.
+    pub position: usize,
+}
+
+impl Occasion {
+    pub fn draws(self) -> Draws {
+        // No sample occurs twice in an epoch.
+        let occurrence = 0;
+        let parts = [self.seed, self.epoch, self.sample, occurrence, self.position as u64];
+        let mut seed = [0; 32];
+        seed[..8].copy_from_slice(&key(Purpose::Op, &parts).to_le_bytes());
+        Draws(ChaCha8Rng::from_seed(seed))
+    }
+}
+
+pub struct Draws(ChaCha8Rng);
+
+impl Draws {
+    /// Uniform from `low` up to, but not including, `high`.
+    pub fn between(&mut self, low: f64, high: f64) -> f64 {
+        let unit = (self.0.next_u64() >> 11) as f64 / (1u64 << 53) as f64;
+        low + (high - low) * unit
+    }
+
+    /// Uniform from 0 to `most`, both included. The bias is below `most` in 2^64.
+    pub fn up_to(&mut self, most: usize) -> usize {
+        ((u128::from(self.0.next_u64()) * (most as u128 + 1)) >> 64) as usize
+    }
+}
