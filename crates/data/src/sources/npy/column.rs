@@ -7,7 +7,9 @@ use std::path::Path;
 use ringfeed_array::DType;
 use ringfeed_source::SampleError;
 
+use super::header::Header;
 use super::mapping::{self, Mapping};
+use super::readahead::Readahead;
 use super::{Part, convert, copy};
 use crate::sources::file::{self, Stamp};
 use crate::sources::report::shown;
@@ -32,6 +34,7 @@ pub struct Column {
     /// One for each part, made when it is first read.
     mappings: Vec<Option<Mapping>>,
     mapped: usize,
+    readahead: Readahead,
     /// The rows being read.
     places: Vec<Place>,
     /// The parts that hold them, each once.
@@ -44,10 +47,12 @@ impl Column {
         parts.iter().try_for_each(Part::check_path)?;
         let start =
             |next: &mut u64, part: &Part| Some(std::mem::replace(next, *next + part.header.rows));
+        let bytes = parts.iter().map(|part| part.stamp.size).fold(0, u64::saturating_add);
         Ok(Column {
             starts: parts.iter().scan(0, start).collect(),
             mappings: parts.iter().map(|_| None).collect(),
             mapped: 0,
+            readahead: Readahead::new(parts[0].header.row_bytes, bytes),
             places: Vec::new(),
             touched: Vec::new(),
             is_touched: vec![false; parts.len()],
@@ -69,7 +74,12 @@ impl Column {
         for (indices, out) in indices.chunks(MAX_ROWS).zip(outs) {
             self.find(indices);
             self.map()?;
+            let disk_reads = self.readahead.disk_reads();
+            if self.readahead.is_due() {
+                self.request();
+            }
             mapping::guarded(&self.mappings, || self.fill(out));
+            self.readahead.learn(disk_reads);
             self.verify()?;
         }
         Ok(())
@@ -105,10 +115,23 @@ impl Column {
         Ok(())
     }
 
-    /// The elements of a part that is mapped.
+    fn mapping(&self, part: usize) -> &Mapping {
+        self.mappings[part].as_ref().expect("the parts being read are mapped")
+    }
+
     fn data(&self, part: usize) -> &[u8] {
-        let mapping = self.mappings[part].as_ref().expect("the parts being read are mapped");
-        &mapping.bytes()[self.parts[part].header.start..]
+        &self.mapping(part).bytes()[self.parts[part].header.start..]
+    }
+
+    fn request(&self) {
+        for run in self.places.chunk_by(|a, b| a.part == b.part && a.row + 1 == b.row) {
+            let Place { part, row } = run[0];
+            let Header { start, row_bytes, fortran, .. } = self.parts[part].header;
+            // The kernel's own readahead is the better one for rows in order.
+            if !fortran && (run.len() == 1 || run.len() < self.places.len()) {
+                self.mapping(part).request(start + row * row_bytes, run.len() * row_bytes);
+            }
+        }
     }
 
     fn fill(&self, mut out: &mut [u8]) {
@@ -143,7 +166,7 @@ impl Column {
     fn verify(&self) -> Result<(), SampleError> {
         for &part in &self.touched {
             self.parts[part].check_path()?;
-            if self.mappings[part].as_ref().is_some_and(Mapping::has_failed) {
+            if self.mapping(part).has_failed() {
                 return Err(self.parts[part].error("the file system reported an I/O error"));
             }
         }

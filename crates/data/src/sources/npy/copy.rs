@@ -111,7 +111,10 @@ mod x86 {
                     // SAFETY: these 32 bytes lie in one of the lanes, which both slices hold.
                     // `to` starts a line and `at` is a multiple of 32, so the store is aligned.
                     unsafe {
-                        _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()));
+                        _mm256_stream_si256(
+                            to.add(at).cast(),
+                            _mm256_loadu_si256(from.add(at).cast()),
+                        );
                     }
                 }
             }
@@ -121,7 +124,8 @@ mod x86 {
 
 #[test]
 fn rows_of_any_size_and_alignment_are_copied_exactly() {
-    let data: Vec<u8> = (0..1 << 20).map(|n: u32| (n.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
+    let data: Vec<u8> =
+        (0..1 << 20).map(|n: u32| (n.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
     for size in [1, 2, 3, 4, 8, 63, 256, 1025, LONG_ROW, LONG_ROW + 511, 150_528, 150_529] {
         let count = (LARGE_GROUP / size + 1).min(200);
         let rows: Vec<_> = (0..count).map(|row| &data[row * 4099..][..size]).collect();

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
 use std::{io, ptr};
 
-use memmap2::{Mmap, MmapOptions};
+use memmap2::{Advice, Mmap, MmapOptions};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 pub struct Mapping {
@@ -43,6 +43,16 @@ impl Mapping {
     /// Read these inside [`guarded`] only.
     pub fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    /// Starts reading `len` bytes at `offset` from the disk, and does not wait.
+    pub fn request(&self, offset: usize, len: usize) {
+        // The kernel cuts a request to the device's readahead, which by default is this much.
+        const PIECE: usize = 128 << 10;
+        for done in (0..len).step_by(PIECE) {
+            // If the hint fails, the bytes are read when they are touched.
+            let _ = self.map.advise_range(Advice::WillNeed, offset + done, PIECE.min(len - done));
+        }
     }
 
     /// Whether the mapping holds zeros in place of the file.

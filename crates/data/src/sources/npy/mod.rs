@@ -6,6 +6,7 @@ mod copy;
 mod header;
 mod literal;
 mod mapping;
+mod readahead;
 #[cfg(test)]
 mod tests;
 
