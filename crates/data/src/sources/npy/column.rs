@@ -1,7 +1,7 @@
 //! Reading the rows of one field from its files.
 
 use std::fmt::Display;
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
 
 use ringfeed_array::DType;
@@ -10,6 +10,7 @@ use ringfeed_source::SampleError;
 use super::header::Header;
 use super::mapping::{self, Mapping};
 use super::readahead::Readahead;
+use super::watch::Watch;
 use super::{Part, convert, copy};
 use crate::sources::file::{self, Stamp};
 use crate::sources::report::shown;
@@ -34,6 +35,8 @@ pub struct Column {
     /// One for each part, made when it is first read.
     mappings: Vec<Option<Mapping>>,
     mapped: usize,
+    /// One for each part, as far as descriptors allow. A field with one file has none.
+    watches: Vec<Option<Watch>>,
     readahead: Readahead,
     /// The rows being read.
     places: Vec<Place>,
@@ -52,6 +55,7 @@ impl Column {
             starts: parts.iter().scan(0, start).collect(),
             mappings: parts.iter().map(|_| None).collect(),
             mapped: 0,
+            watches: parts.iter().map(|_| None).collect(),
             readahead: Readahead::new(parts[0].header.row_bytes, bytes),
             places: Vec::new(),
             touched: Vec::new(),
@@ -109,7 +113,14 @@ impl Column {
                 self.mapped -=
                     idle.filter_map(|(idle, _)| idle.take()).take(MAX_MAPPED / 8).count();
             }
-            let before = self.mappings[part].replace(self.parts[part].map()?);
+            let (mapping, file) = self.parts[part].map()?;
+            if self.parts.len() > 1 {
+                // Looking at the path after the watch has begun leaves no moment unwatched.
+                let watch = Watch::new(file);
+                self.parts[part].check_path()?;
+                self.watches[part] = watch;
+            }
+            let before = self.mappings[part].replace(mapping);
             self.mapped += usize::from(before.is_none());
         }
         Ok(())
@@ -164,8 +175,12 @@ impl Column {
     /// Runs after the copy. A write moves a file's time before it changes any byte, so if the
     /// stamps are still those of the index, then so were the rows.
     fn verify(&self) -> Result<(), SampleError> {
-        for &part in &self.touched {
-            self.parts[part].check_path()?;
+        for (position, &part) in self.touched.iter().enumerate() {
+            // A watch cannot see a folder or a link on the way to its file being swapped. The
+            // mapping is still whole then, and every group looks at one path to find that out.
+            if position == 0 || !self.watches[part].as_ref().is_some_and(Watch::is_quiet) {
+                self.parts[part].check_path()?;
+            }
             if self.mapping(part).has_failed() {
                 return Err(self.parts[part].error("the file system reported an I/O error"));
             }
@@ -197,9 +212,9 @@ impl Part {
         self.check(Stamp::of(&fs::metadata(&self.path).map_err(|error| self.error(error))?))
     }
 
-    fn map(&self) -> Result<Mapping, SampleError> {
+    fn map(&self) -> Result<(Mapping, File), SampleError> {
         let (file, stamp) = file::open(Path::new(&self.path)).map_err(|error| self.error(error))?;
         self.check(stamp)?;
-        Mapping::new(&file, self.header.end).map_err(|error| self.error(error))
+        Ok((Mapping::new(&file, self.header.end).map_err(|error| self.error(error))?, file))
     }
 }

@@ -9,6 +9,7 @@ mod mapping;
 mod readahead;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! Tests on files made byte by byte. The Python tests compare with NumPy itself.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -181,6 +181,7 @@ fn a_file_that_changes_gives_errors_and_never_rows() {
         let folder = tempdir().unwrap();
         let path = folder.path().join("x.npy");
         fs::write(&path, &bytes).unwrap();
+        fs::write(folder.path().join("y.npy"), &bytes).unwrap();
         // Otherwise the change could come within the same tick of the file system's clock.
         writer(&path).set_modified(SystemTime::UNIX_EPOCH).unwrap();
         let open = indexed(folder.path());
@@ -188,7 +189,7 @@ fn a_file_that_changes_gives_errors_and_never_rows() {
         load(&mut *mapped, &[3]).unwrap();
         change(&path);
         for error in [
-            load(&mut *mapped, &[3, 0]).unwrap_err().to_string(),
+            load(&mut *mapped, &[4, 3, 0]).unwrap_err().to_string(),
             load(&mut *mapped, &[1]).unwrap_err().to_string(),
             load(&mut *unmapped, &[1]).unwrap_err().to_string(),
             open().err().unwrap().to_string(),
@@ -196,6 +197,19 @@ fn a_file_that_changes_gives_errors_and_never_rows() {
             assert!(error.contains("x.npy") && error.contains(message), "{error}");
         }
     }
+}
+
+#[test]
+fn a_new_link_or_mode_is_no_change() {
+    let folder = tempdir().unwrap();
+    let [a, b, backup] = ["a", "b", ".backup"].map(|name| folder.path().join(name));
+    fs::write(a, npy("|b1", false, &[1], &[0])).unwrap();
+    fs::write(&b, npy("|b1", false, &[1], &[200])).unwrap();
+    let mut source = indexed(folder.path())().unwrap();
+    load(&mut *source, &[0, 1]).unwrap();
+    fs::hard_link(&b, backup).unwrap();
+    fs::set_permissions(&b, fs::Permissions::from_mode(0o400)).unwrap();
+    assert_eq!(load(&mut *source, &[0, 1]).unwrap(), [[0, 1]]);
 }
 
 #[test]
