@@ -21,6 +21,10 @@ pub const MAX_MAPPED: usize = 8192;
 /// The most rows read at a time, which bounds the files that must be mapped at once.
 const MAX_ROWS: usize = 4096;
 
+/// Each shuffled row of a huge file leaves a page table behind, which only unmapping frees. Files
+/// that exceed memory are unmapped after this many rows.
+const ROWS_PER_MAPPING: usize = 4096;
+
 /// Where a sample is.
 #[derive(Clone, Copy)]
 struct Place {
@@ -35,6 +39,7 @@ pub struct Column {
     /// One for each part, made when it is first read.
     mappings: Vec<Option<Mapping>>,
     mapped: usize,
+    rows_since_unmapping: usize,
     /// One for each part, as far as descriptors allow. A field with one file has none.
     watches: Vec<Option<Watch>>,
     readahead: Readahead,
@@ -55,6 +60,7 @@ impl Column {
             starts: parts.iter().scan(0, start).collect(),
             mappings: parts.iter().map(|_| None).collect(),
             mapped: 0,
+            rows_since_unmapping: 0,
             watches: parts.iter().map(|_| None).collect(),
             readahead: Readahead::new(parts[0].header.row_bytes, bytes),
             places: Vec::new(),
@@ -102,6 +108,13 @@ impl Column {
     }
 
     fn map(&mut self) -> Result<(), SampleError> {
+        if self.readahead.exceeds_memory() {
+            if self.rows_since_unmapping >= ROWS_PER_MAPPING {
+                self.mappings.fill_with(|| None);
+                (self.mapped, self.rows_since_unmapping) = (0, 0);
+            }
+            self.rows_since_unmapping += self.places.len();
+        }
         for &part in &self.touched {
             if self.mappings[part].as_ref().is_some_and(|mapping| !mapping.has_failed()) {
                 continue;

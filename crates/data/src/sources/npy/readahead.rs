@@ -21,17 +21,24 @@ const LIMITS: [&str; 2] =
 pub struct Readahead {
     can_help: bool,
     is_cold: bool,
+    exceeds_memory: bool,
 }
 
 impl Readahead {
     pub fn new(row_bytes: usize, total_bytes: u64) -> Readahead {
-        let can_help = row_bytes >= LONG_ROW || total_bytes > memory() / 2;
-        Readahead { can_help, is_cold: can_help }
+        let memory = memory();
+        let can_help = row_bytes >= LONG_ROW || total_bytes > memory / 2;
+        Readahead { can_help, is_cold: can_help, exceeds_memory: total_bytes > memory }
+    }
+
+    /// Whether the files can never all be in the page cache.
+    pub fn exceeds_memory(&self) -> bool {
+        self.exceeds_memory
     }
 
     /// Whether the next group should request its rows.
     pub fn is_due(&self) -> bool {
-        self.is_cold
+        self.is_cold || self.exceeds_memory
     }
 
     /// Take this before a group is read, and give it to [`learn`](Readahead::learn) afterwards.
@@ -54,7 +61,7 @@ fn memory() -> u64 {
 #[test]
 fn requests_stop_once_a_group_needs_no_disk() {
     assert!(!Readahead::new(256, 1 << 20).is_due());
-    for mut readahead in [Readahead::new(LONG_ROW, 1 << 20), Readahead::new(256, u64::MAX)] {
+    for mut readahead in [Readahead::new(LONG_ROW, 1 << 20), Readahead::new(256, memory())] {
         assert!(readahead.is_due());
         // The first round may have to page in this very code.
         (0..2).for_each(|_| readahead.learn(readahead.disk_reads()));

@@ -136,14 +136,21 @@ fn absurd_headers_are_refused() {
 }
 
 #[test]
-fn a_billion_rows_open_without_being_read() {
+fn a_file_of_terabytes_is_read_in_bounded_memory() {
+    const ROWS: u64 = 1 << 39;
     let folder = tempdir().unwrap();
-    let header = npy("|u1", false, &[1_000_000_000, 64], &[]);
+    let header = npy("=u8", false, &[ROWS as usize], &[]);
     let file = File::create(folder.path().join("x.npy")).unwrap();
     file.write_all_at(&header, 0).unwrap();
-    file.write_all_at(&[7; 64], header.len() as u64 + 999_999_999 * 64).unwrap();
+    file.write_all_at(&[7; 8], header.len() as u64 + (ROWS - 1) * 8).unwrap();
     let mut source = indexed(folder.path())().unwrap();
-    assert_eq!(load(&mut *source, &[999_999_999, 5]).unwrap(), [[[7; 64], [0; 64]].concat()]);
+    assert_eq!(load(&mut *source, &[ROWS - 1, 5]).unwrap(), [[[7; 8], [0; 8]].concat()]);
+
+    // These rows are 8 MiB apart, so together they need 64 MiB of page tables.
+    load(&mut *source, &(0..16_384).map(|n| n << 20).collect::<Vec<_>>()).unwrap();
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let kib = status.split_whitespace().skip_while(|&word| word != "VmPTE:").nth(1).unwrap();
+    assert!(kib.parse::<u32>().unwrap() < 32 << 10, "{kib} KiB");
 }
 
 #[test]
