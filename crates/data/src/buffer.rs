@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 /// A buffer above this size is given back after each group, so one giant sample leaves no mark.
-const KEPT_BYTES: usize = 8 << 20;
+pub const KEPT_BYTES: usize = 8 << 20;
 
 /// Memory that is aligned for every dtype. It holds stale bytes, which no result may depend on.
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl Buffer {
             self.words = Vec::new();
             self.words = vec![0; words + words / 8];
         }
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..len]
+        &mut bytemuck::cast_slice_mut(&mut self.words[..words])[..len]
     }
 
     /// All that the buffer holds, which is at least what [`room`](Buffer::room) last gave.

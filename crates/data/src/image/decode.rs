@@ -2,11 +2,14 @@
 
 use image::metadata::Orientation;
 
+use super::jpeg::{JpegDecoder, is_jpeg};
 use super::orient::Upright;
 use super::pixels::convert_row;
 use super::{Rect, Size, Strips, View, library};
 use crate::buffer::Buffer;
 use crate::simd::Simd;
+
+pub(super) const TRUNCATED: &str = "the file ends inside the image data";
 
 #[derive(Clone, Copy, Debug)]
 pub struct DecodeOptions {
@@ -34,6 +37,8 @@ impl DecodeOptions {
 #[derive(Default)]
 pub struct Decoder {
     simd: Simd,
+    jpeg: JpegDecoder,
+    /// An image in any other format.
     whole: Buffer,
     converted: Buffer,
     turned: Buffer,
@@ -47,20 +52,29 @@ impl Decoder {
         options: DecodeOptions,
         then: impl FnOnce(&mut dyn Strips) -> T,
     ) -> Result<T, String> {
-        let (mut stored, orientation) = library::decode(file, options, &mut self.whole)?;
+        let (mut jpeg, mut other);
+        let (stored, orientation): (&mut dyn Strips, _) = if is_jpeg(file) {
+            jpeg = self.jpeg.open(file, options)?;
+            let exif = jpeg.exif().filter(|_| options.exif);
+            (&mut jpeg, exif.and_then(Orientation::from_exif_chunk))
+        } else {
+            other = library::decode(file, options, &mut self.whole)?;
+            (&mut other.0, other.1)
+        };
         let mut image = Converted {
             simd: self.simd,
-            stored: &mut stored,
+            stored,
             channels: options.channels,
             strip: &mut self.converted,
         };
         Ok(match orientation {
-            Orientation::NoTransforms => then(&mut image),
-            how => then(&mut Upright::new(&mut image, how, &mut self.turned)),
+            None | Some(Orientation::NoTransforms) => then(&mut image),
+            Some(how) => then(&mut Upright::new(&mut image, how, &mut self.turned)),
         })
     }
 
     pub fn trim(&mut self) {
+        self.jpeg.trim();
         [&mut self.whole, &mut self.converted, &mut self.turned].into_iter().for_each(Buffer::trim);
     }
 }

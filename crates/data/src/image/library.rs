@@ -6,14 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use image::metadata::Orientation;
 use image::{ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 
+use super::decode::TRUNCATED;
 use super::{DecodeOptions, Size, View};
 use crate::buffer::Buffer;
 
-pub const TRUNCATED: &str = "the file ends inside the image data";
-
 /// Each format that is read, its name, and the cargo feature that it needs.
-const FORMATS: [(ImageFormat, &str, &str); 7] = [
-    (ImageFormat::Jpeg, "JPEG", ""),
+const FORMATS: [(ImageFormat, &str, &str); 6] = [
     (ImageFormat::Png, "PNG", "png"),
     (ImageFormat::WebP, "WebP", "webp"),
     (ImageFormat::Bmp, "BMP", "bmp"),
@@ -27,14 +25,14 @@ pub fn decode<'a>(
     file: &[u8],
     options: DecodeOptions,
     buffer: &'a mut Buffer,
-) -> Result<(View<'a>, Orientation), String> {
+) -> Result<(View<'a>, Option<Orientation>), String> {
     let guess = image::guess_format(file).ok();
     let Some(&(format, name, feature)) = FORMATS.iter().find(|known| Some(known.0) == guess) else {
         let names = FORMATS.map(|(_, name, _)| name).join(", ");
         return Err(match file {
             [] => "the file is empty".into(),
             _ => format!(
-                "its content is in none of the formats {names}; it starts with \"{}\"",
+                "its content is in none of the formats JPEG, {names}; it starts with \"{}\"",
                 file[..file.len().min(16)].escape_ascii()
             ),
         });
@@ -62,7 +60,7 @@ pub fn decode<'a>(
 }
 
 /// The size, bytes per pixel and orientation of a decoded image, or why it is refused.
-type Decoded = Result<(Size, usize, Orientation), String>;
+type Decoded = Result<(Size, usize, Option<Orientation>), String>;
 
 fn read(
     file: &[u8],
@@ -97,5 +95,5 @@ fn read(
             pixels[at] = (u16::from_ne_bytes([pixels[2 * at], pixels[2 * at + 1]]) >> 8) as u8;
         }
     }
-    Ok(Ok((size, channels, orientation.unwrap_or(Orientation::NoTransforms))))
+    Ok(Ok((size, channels, orientation)))
 }

@@ -5,6 +5,7 @@
 
 mod decode;
 mod geometry;
+mod jpeg;
 mod library;
 mod orient;
 mod pixels;
