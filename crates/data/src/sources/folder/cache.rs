@@ -54,7 +54,8 @@ pub fn listing(
         None => Some("there is no home folder".into()),
     };
     warnings.extend(trouble.map(|trouble| {
-        format!("{trouble}, so every attach lists the images anew; set XDG_CACHE_HOME to a writable folder")
+        let mend = "set XDG_CACHE_HOME to a writable folder";
+        format!("{trouble}, so every attach lists the images anew; {mend}")
     }));
     Ok(listing)
 }

@@ -52,7 +52,7 @@ impl ImageFolder {
         let (size, limit) = (stamp.size, self.summary.max_file_size);
         if size > limit {
             return Err(fail(&format_args!(
-                "it has {size} bytes and the limit is {limit}; raise source.max_file_size to load it"
+                "it has {size} bytes and the limit is {limit}; raise source.max_file_size"
             )));
         }
         let read = file.read_exact(rows.row(row, IMAGE, &[size as usize])?);

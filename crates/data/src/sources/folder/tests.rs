@@ -1,12 +1,13 @@
 //! Tests of the walk and the cache. The Python tests compare with torchvision itself.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use nix::{sys::stat::Mode, unistd::mkfifo};
+use nix::sys::stat::Mode;
+use nix::unistd::{Uid, mkfifo, setfsuid};
 use ringfeed_source::Source;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -104,6 +105,23 @@ fn folders_that_all_link_to_each_other_are_refused() {
     }
     let error = tree.index(&json!({"path": "data"})).unwrap_err().to_string();
     assert!(error.contains("in more than 1000 ways"), "{error}");
+}
+
+#[test]
+fn a_folder_that_cannot_be_read_is_refused() {
+    let tree = Tree::new(&["a/1.jpg", "a/locked/2.jpg"]);
+    let chmod = |name, mode| fs::set_permissions(tree.path(name), Permissions::from_mode(mode));
+    ["..", "", "a"].into_iter().try_for_each(|name| chmod(name, 0o755)).unwrap();
+    tree.open();
+    chmod("a/locked", 0).unwrap();
+    // Root reads anything, so this thread and those it starts act as nobody. For any other user
+    // the call does nothing.
+    let user = setfsuid(Uid::from_raw(65_534));
+    let refused = tree.index(&json!({"path": "data"}));
+    setfsuid(user);
+    chmod("a/locked", 0o755).unwrap();
+    let error = refused.unwrap_err().to_string();
+    assert!(error.contains("a/locked: Permission denied"), "{error}");
 }
 
 #[test]

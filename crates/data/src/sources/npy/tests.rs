@@ -12,6 +12,9 @@ use tempfile::tempdir;
 use super::*;
 use crate::sources::testing::{load, table};
 
+/// The bytes that are likeliest to mislead the parser.
+const SYNTAX: &[u8] = b"09(,)[{}'\\: L\0\xff";
+
 fn with_header(text: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x02\0", &(text.len() as u32).to_le_bytes()[..], text.as_bytes(), data].concat()
 }
@@ -81,14 +84,15 @@ proptest! {
         let len = files.iter().map(|file| file.0).sum();
         prop_assert_eq!(source.len(), len as u64);
         let rows: Vec<_> = picks.iter().filter(|_| len > 0).map(|pick| pick.index(len)).collect();
-        let expected: Vec<_> = rows.iter().map(|row| &whole[row * row_bytes..][..row_bytes]).collect();
+        let expected: Vec<_> =
+            rows.iter().map(|row| &whole[row * row_bytes..][..row_bytes]).collect();
         let indices: Vec<_> = rows.iter().map(|&row| row as u64).collect();
         prop_assert_eq!(load(&mut *source, &indices)?, [expected.concat()]);
     }
 
     #[test]
     fn a_damaged_header_is_refused_or_stays_within_the_file(
-        damage in vec((any::<prop::sample::Index>(), prop::sample::select(&b"09(,)[{}'\\: L\0\xff"[..])), 1..3),
+        damage in vec((any::<prop::sample::Index>(), prop::sample::select(SYNTAX)), 1..3),
     ) {
         let mut bytes = npy("<f4", true, &[2, 3], &[0; 24]);
         damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
