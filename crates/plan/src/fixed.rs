@@ -94,6 +94,12 @@ impl FixedPlan {
         self.len / self.per_step() + u64::from(left_over && takes_part && self.last != Last::Drop)
     }
 
+    /// The rows of this rank's largest batch.
+    pub fn max_rows(&self) -> usize {
+        let is_full = self.last == Last::Pad || self.len >= self.per_step();
+        if is_full { self.size as usize } else { self.remainder().count().max(1) }
+    }
+
     /// This rank's share of the samples that an epoch drops. The shares add up to the whole.
     pub fn dropped(&self) -> u64 {
         let share = self.remainder();

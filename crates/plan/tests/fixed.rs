@@ -66,6 +66,10 @@ proptest! {
             .collect();
         prop_assert!(ranks.iter().all(|rank| rank.steps() == ranks[0].steps()));
 
+        for rank in ranks.iter().filter(|rank| rank.steps() > 0) {
+            prop_assert_eq!(epoch(rank).iter().map(|batch| batch.rows).max(), Some(rank.max_rows()));
+        }
+
         let dealt: Vec<u64> = (0..ranks[0].steps())
             .flat_map(|step| ranks.iter().flat_map(move |rank| rank.batch(0, step).unwrap().samples))
             .collect();

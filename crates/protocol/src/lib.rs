@@ -2,7 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+mod codec;
+pub mod header;
+pub mod link;
+pub mod message;
+pub mod socket;
 pub mod spec;
+pub mod status;
 mod text;
 
-pub use text::printable;
+pub use text::{human_size, printable};
+
+/// Goes up with every change to a message or to the slot header. Both ends must have the same.
+pub const VERSION: u16 = 1;

@@ -1,4 +1,9 @@
-//! Keeping users' text harmless in logs and terminals.
+//! Text for people: sizes, and users' own text kept harmless in logs and terminals.
+
+/// A number of bytes in binary units, such as `1.5 GiB`.
+pub fn human_size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
 
 /// `text` with control characters escaped, so that a file name cannot start a line of its own or
 /// drive the terminal.

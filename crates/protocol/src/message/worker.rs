@@ -1,0 +1,69 @@
+//! What the coordinator and a worker say to each other.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Description, Failure, IndexId, SegmentId, StreamId};
+use crate::spec::Recipe;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToWorker {
+    /// The first message; comes with the rings.
+    Welcome,
+    /// Find out what the recipe's source holds, and answer with `Indexed`.
+    Index(IndexId, Box<Recipe>),
+    /// Comes with the index's descriptor, before anything else about the stream.
+    Open(StreamId, IndexId, Box<Recipe>),
+    /// Answer with `Described`.
+    Describe(StreamId),
+    /// Comes with the segment's descriptor, before any task in it.
+    Segment(SegmentId),
+    /// Answer with `Done`. Tasks are done in the order given.
+    Load(Task),
+    /// No task that is not done, and no later one, is in this segment.
+    Forget(SegmentId),
+    /// The same, of a stream.
+    Close(StreamId),
+}
+
+/// A group of samples, and where to write them. The ranges are the worker's alone until it answers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub stream: StreamId,
+    pub epoch: u64,
+    pub samples: Vec<u64>,
+    pub segment: SegmentId,
+    /// For each field with a fixed shape, where its rows go, one after another. Empty for others.
+    pub columns: Vec<Range<usize>>,
+    /// Room for the rows of the other fields.
+    pub heap: Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FromWorker {
+    /// The worker has started.
+    Hello,
+    /// On success, comes with the index's descriptor.
+    Indexed(IndexId, Result<(), Failure>),
+    Described(StreamId, Result<Description, Failure>),
+    /// About the oldest task that was not done.
+    Done(Done),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Done {
+    /// How long the task took.
+    pub nanos: u64,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// For each field whose shape varies, and in it for each row: the row's offset from the start
+    /// of the heap, then its extents. Every row starts on a multiple of 8.
+    Loaded(Vec<usize>),
+    /// The heap is too small; this many bytes are enough.
+    Overflow(usize),
+    Failed(Failure),
+}

@@ -1,0 +1,98 @@
+//! Where a daemon's socket is, and connecting to it.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
+use nix::unistd::geteuid;
+
+use crate::{VERSION, printable};
+
+/// `sun_path` has 108 bytes, and the last is a zero.
+const MAX_PATH_BYTES: usize = 107;
+
+/// The path of a daemon's socket; short enough to be one.
+#[derive(Clone, Debug)]
+pub struct SocketPath {
+    path: PathBuf,
+    /// False for the default path.
+    pub named: bool,
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// One for each user, protocol version and Slurm job.
+fn default_path() -> PathBuf {
+    // After `su`, or in a Slurm job, the variable may name a folder that is not ours to use.
+    let runtime = variable("XDG_RUNTIME_DIR").filter(|folder| is_own(folder));
+    let folder = runtime.map_or(format!("/tmp/ringfeed-{}", geteuid()).into(), |f| f.join("ringfeed"));
+    let job = env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse::<u64>().ok());
+    folder.join(format!("v{VERSION}{}.sock", job.map(|id| format!("-{id}")).unwrap_or_default()))
+}
+
+/// Whether `path` exists and belongs to this user. A link is not followed.
+pub fn is_own(path: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    path.symlink_metadata().is_ok_and(|found| found.uid() == geteuid().as_raw())
+}
+
+impl SocketPath {
+    /// `given`, else `RINGFEED_SOCKET`, else the default.
+    pub fn find(given: Option<PathBuf>) -> Result<SocketPath, String> {
+        let named = given.or_else(|| variable("RINGFEED_SOCKET"));
+        let socket = SocketPath { named: named.is_some(), path: named.unwrap_or_else(default_path) };
+        match socket.path.as_os_str().len() {
+            0 => Err("the socket path is empty".into()),
+            ..=MAX_PATH_BYTES => Ok(socket),
+            len => Err(format!(
+                "the socket path {socket} is too long: it has {len} bytes, and Linux allows \
+                 {MAX_PATH_BYTES}; choose a shorter one"
+            )),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The folder that holds the socket.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+    }
+
+    /// Names the daemon's status page, however the path is spelt.
+    pub fn page_key(&self) -> u64 {
+        let folder = self.folder().canonicalize().unwrap_or_else(|_| self.folder().into());
+        let path = folder.join(self.path.file_name().unwrap_or_default());
+        ringfeed_plan::hash_bytes(path.as_os_str().as_encoded_bytes())
+    }
+
+    /// Connects without waiting. `WouldBlock` means that something listens but has a full queue.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let fd = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+        socket::connect(fd.as_raw_fd(), &UnixAddr::new(&self.path)?)?;
+        let owner = socket::getsockopt(&fd, sockopt::PeerCredentials)?.uid();
+        if owner != geteuid().as_raw() {
+            let message = format!("it belongs to another user (uid {owner})");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
+        }
+        Ok(fd.into())
+    }
+}
+
+/// Whether an error of [`SocketPath::connect`] means that nothing listens there.
+pub fn nobody_listens(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+}
+
+impl fmt::Display for SocketPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.path.to_string_lossy()))
+    }
+}

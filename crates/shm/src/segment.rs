@@ -1,0 +1,131 @@
+//! Segments: anonymous shared memory of a fixed size.
+//!
+//! A memfd is not bounded by `/dev/shm`, has no name, and vanishes with its last user. Its pages
+//! are allocated up front and its size is sealed, so touching it never raises SIGBUS.
+
+use std::ffi::CStr;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{Advice, MmapRaw};
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{Mode, fchmod};
+
+/// A writable mapping of a whole segment.
+#[derive(Debug)]
+pub struct Segment(MmapRaw);
+
+/// An empty memfd that other users cannot reopen through `/proc`.
+pub(crate) fn memfd(name: &CStr) -> io::Result<OwnedFd> {
+    let fd = memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
+    fchmod(&fd, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    Ok(fd)
+}
+
+pub(crate) const FIXED_SIZE: SealFlag =
+    SealFlag::F_SEAL_SHRINK.union(SealFlag::F_SEAL_GROW).union(SealFlag::F_SEAL_SEAL);
+
+pub(crate) fn require_seals(fd: impl AsFd, seals: SealFlag) -> io::Result<()> {
+    if SealFlag::from_bits_retain(fcntl(fd, FcntlArg::F_GET_SEALS)?).contains(seals) {
+        Ok(())
+    } else {
+        Err(io::Error::other("the shared memory is not sealed"))
+    }
+}
+
+impl Segment {
+    /// A new segment of `len` zero bytes. `name` shows in `/proc/PID/maps`.
+    pub fn allocate(name: &CStr, len: usize) -> io::Result<OwnedFd> {
+        let fd = memfd(name)?;
+        fallocate(&fd, FallocateFlags::empty(), 0, len.try_into().map_err(io::Error::other)?)?;
+        fcntl(&fd, FcntlArg::F_ADD_SEALS(FIXED_SIZE))?;
+        Ok(fd)
+    }
+
+    /// Maps a segment, refusing one that a peer could shrink under the mapping.
+    pub fn map(fd: &OwnedFd) -> io::Result<Segment> {
+        require_seals(fd, FIXED_SIZE)?;
+        Ok(Segment(MmapRaw::map_raw(fd)?))
+    }
+
+    /// The address of `range`, if it lies inside the segment. The segment starts on a page.
+    pub fn pointer(&self, range: &Range<usize>) -> Option<*mut u8> {
+        (range.start <= range.end && range.end <= self.0.len())
+            .then(|| self.0.as_mut_ptr().wrapping_add(range.start))
+    }
+
+    /// # Safety
+    /// No thread or process may write to `range` while the slice lives.
+    pub unsafe fn bytes(&self, range: Range<usize>) -> Option<&[u8]> {
+        // SAFETY: the range is inside the mapping, which `self` keeps; the caller excludes writers.
+        Some(unsafe { std::slice::from_raw_parts(self.pointer(&range)?, range.len()) })
+    }
+
+    /// # Safety
+    /// No other thread or process may use `range` while the slice lives.
+    #[expect(clippy::mut_from_ref, reason = "callers own ranges of a segment, not the whole")]
+    pub unsafe fn bytes_mut(&self, range: Range<usize>) -> Option<&mut [u8]> {
+        // SAFETY: the range is inside the mapping, which `self` keeps; the caller excludes others.
+        Some(unsafe { std::slice::from_raw_parts_mut(self.pointer(&range)?, range.len()) })
+    }
+
+    /// Enters the pages of `range` into this process's page tables in one call, which is several
+    /// times cheaper than a fault for each. It is only a hint: kernels before 5.14 refuse it.
+    pub fn populate(&self, range: Range<usize>) {
+        if self.pointer(&range).is_some() {
+            let _ = self.0.advise_range(Advice::PopulateRead, range.start, range.len());
+        }
+    }
+
+    /// The two halves of the segment, as words for a ring each.
+    pub fn into_halves(self) -> [Words; 2] {
+        let len = self.0.len() / 2 / size_of::<u64>();
+        let segment = Arc::new(self);
+        [0, len].map(|start| Words { segment: Arc::clone(&segment), start, len })
+    }
+}
+
+/// Part of a segment that is only ever used through atomics.
+#[derive(Debug)]
+pub struct Words {
+    segment: Arc<Segment>,
+    start: usize,
+    len: usize,
+}
+
+impl std::ops::Deref for Words {
+    type Target = [AtomicU64];
+
+    fn deref(&self) -> &[AtomicU64] {
+        let first = self.segment.0.as_ptr().cast::<AtomicU64>().wrapping_add(self.start);
+        // SAFETY: `into_halves` chose a range inside the page-aligned mapping and took the segment,
+        // so this process has no other view of it. Any bits are a valid atomic, whoever writes them.
+        unsafe { std::slice::from_raw_parts(first, self.len) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_size_is_sealed_and_ranges_are_checked() {
+        let fd = Segment::allocate(c"test", 8192).unwrap();
+        let segment = Segment::map(&fd).unwrap();
+        let file = std::fs::File::from(fd);
+        assert!(file.set_len(0).is_err() && file.set_len(1 << 20).is_err());
+        assert!(segment.pointer(&(0..8192)).is_some());
+        assert!(segment.pointer(&(1..8193)).is_none());
+        assert!(segment.pointer(&Range { start: 2, end: 1 }).is_none());
+    }
+
+    #[test]
+    fn memory_without_seals_is_refused() {
+        let error = Segment::map(&memfd(c"test").unwrap()).unwrap_err();
+        assert_eq!(error.to_string(), "the shared memory is not sealed");
+    }
+}
