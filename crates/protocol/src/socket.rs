@@ -30,7 +30,8 @@ fn variable(name: &str) -> Option<PathBuf> {
 fn default_path() -> PathBuf {
     // After `su`, or in a Slurm job, the variable may name a folder that is not ours to use.
     let runtime = variable("XDG_RUNTIME_DIR").filter(|folder| is_own(folder));
-    let folder = runtime.map_or(format!("/tmp/ringfeed-{}", geteuid()).into(), |f| f.join("ringfeed"));
+    let folder =
+        runtime.map_or(format!("/tmp/ringfeed-{}", geteuid()).into(), |f| f.join("ringfeed"));
     let job = env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse::<u64>().ok());
     folder.join(format!("v{VERSION}{}.sock", job.map(|id| format!("-{id}")).unwrap_or_default()))
 }
@@ -45,10 +46,11 @@ impl SocketPath {
     /// `given`, else `RINGFEED_SOCKET`, else the default.
     pub fn find(given: Option<PathBuf>) -> Result<SocketPath, String> {
         let named = given.or_else(|| variable("RINGFEED_SOCKET"));
-        let socket = SocketPath { named: named.is_some(), path: named.unwrap_or_else(default_path) };
+        let socket =
+            SocketPath { named: named.is_some(), path: named.unwrap_or_else(default_path) };
         match socket.path.as_os_str().len() {
             0 => Err("the socket path is empty".into()),
-            ..=MAX_PATH_BYTES => Ok(socket),
+            1..=MAX_PATH_BYTES => Ok(socket),
             len => Err(format!(
                 "the socket path {socket} is too long: it has {len} bytes, and Linux allows \
                  {MAX_PATH_BYTES}; choose a shorter one"

@@ -61,7 +61,9 @@ fn copies(memory: &Shmem) -> impl Iterator<Item = &[AtomicU64]> {
 }
 
 fn checksum(words: &[u64]) -> u64 {
-    words.iter().fold(1, |sum: u64, word| (sum.rotate_left(23) ^ word).wrapping_mul(0x100_0000_01b3))
+    words
+        .iter()
+        .fold(1, |sum: u64, word| (sum.rotate_left(23) ^ word).wrapping_mul(0x100_0000_01b3))
 }
 
 impl Page {

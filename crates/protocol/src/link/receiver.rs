@@ -139,7 +139,8 @@ impl<M: serde::de::DeserializeOwned> Receiver<M> {
             return Ok(());
         }
         let socket = self.socket.as_fd();
-        let mut fds = [socket, other.unwrap_or(socket)].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds =
+            [socket, other.unwrap_or(socket)].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let rounded_up = limit.map(|limit| limit.saturating_add(Duration::from_micros(999)));
         let limit = rounded_up
             .map_or(PollTimeout::NONE, |limit| limit.try_into().unwrap_or(PollTimeout::MAX));

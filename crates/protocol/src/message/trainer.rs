@@ -15,9 +15,14 @@ pub enum FromTrainer {
     /// The trainer has finished with a slot.
     Release(Lease),
     /// Give up the batches that are under way, and go on from here.
-    Seek { epoch: u64, step: u64 },
+    Seek {
+        epoch: u64,
+        step: u64,
+    },
     /// The trainer has seen this many batches in all, and is about to sleep until the next.
-    Waiting { seen: u64 },
+    Waiting {
+        seen: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +47,11 @@ pub enum ToTrainer {
     /// Comes with the rings. The answer to `Attach` will come when the data has been indexed.
     Welcome,
     /// `steps` and `dropped` are this rank's, in each epoch.
-    Attached { description: Description, steps: u64, dropped: u64 },
+    Attached {
+        description: Description,
+        steps: u64,
+        dropped: u64,
+    },
     Refused(Failure),
     /// Comes with the segment's descriptor, before any batch in it.
     Segment(SegmentId),
