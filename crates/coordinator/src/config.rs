@@ -1,0 +1,86 @@
+//! A daemon's settings: flags first, then the config file's `[daemon]` table, then the defaults.
+
+use std::path::PathBuf;
+
+use ringfeed_plan::Group;
+use ringfeed_protocol::human_size;
+use ringfeed_protocol::socket::SocketPath;
+use ringfeed_protocol::spec::{Entry, JobFile, SpecError, StreamSpec, Table};
+
+use crate::limits::memory_limit;
+
+pub const MAX_WORKERS: usize = 1024;
+const MAX_GROUP: usize = 1 << 16;
+
+/// What the command line says.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub config: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+    pub workers: Option<usize>,
+    pub memory: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub(crate) socket: SocketPath,
+    pub(crate) workers: usize,
+    pub(crate) memory: u64,
+    pub(crate) max_group: usize,
+    pub(crate) file: Option<JobFile>,
+}
+
+/// The `[daemon]` table, and its `max_group`. The streams are checked too, so that a mistake in one
+/// shows when the daemon starts and not when a trainer first asks for it.
+fn read(file: &JobFile) -> Result<(Options, Option<usize>), String> {
+    let daemon = |daemon: Table<'_>| -> Result<_, SpecError> {
+        daemon.allow(&["socket", "workers", "memory", "max_group"])?;
+        let count = |name, most| daemon.get(name).map(|count| count.int(1..=most)).transpose();
+        let options = Options {
+            config: None,
+            socket: daemon.or("socket", None, |path| Ok(Some(file.folder().join(path.str()?))))?,
+            workers: count("workers", MAX_WORKERS)?,
+            memory: daemon.get("memory").as_ref().map(Entry::size).transpose()?,
+        };
+        Ok((options, count("max_group", MAX_GROUP)?))
+    };
+    let settings =
+        file.with_root(|root| root.or("daemon", <_>::default(), |d| daemon(d.table()?)))?;
+    let names = file.with_root(|root| {
+        root.or("streams", Vec::new(), |all| Ok(all.table()?.entries().map(|e| e.0).collect()))
+    })?;
+    for name in names {
+        let (_, spec, origin) = file.stream(Some(name))?;
+        StreamSpec::parse(spec, file.folder().into()).map_err(|error| origin.locate(&error))?;
+    }
+    Ok(settings)
+}
+
+impl Config {
+    pub fn new(flags: Options) -> Result<Config, String> {
+        let file = flags.config.as_deref().map(JobFile::read).transpose()?;
+        let (written, max_group) = file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let mut socket = SocketPath::find(flags.socket)?;
+        if !socket.named {
+            socket = SocketPath::find(written.socket)?;
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let limit =
+            memory_limit().map_err(|error| format!("cannot read the RAM's size: {error}"))?;
+        let memory = flags.memory.or(written.memory).unwrap_or(limit / 4);
+        if memory > limit {
+            tracing::warn!(
+                "the memory budget is cut from {} to {}, which is all that this process may use",
+                human_size(memory),
+                human_size(limit)
+            );
+        }
+        Ok(Config {
+            socket,
+            workers: flags.workers.or(written.workers).unwrap_or(cores),
+            memory: memory.min(limit),
+            max_group: max_group.unwrap_or(Group::DEFAULT_LIMIT),
+            file,
+        })
+    }
+}

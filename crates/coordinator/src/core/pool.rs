@@ -1,0 +1,143 @@
+//! The workers, and what each has been given to do.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ringfeed_protocol::message::StreamId;
+use ringfeed_protocol::status;
+
+use super::WorkerId;
+use super::attach::{Question, Topic};
+use super::stream::{GROUP_NANOS, Ticket};
+
+/// A worker always has a task to go on with, and more while they add up to less than this. Tasks
+/// are not taken back, so a longer queue would keep a new stream waiting.
+const BACKLOG_NANOS: u64 = 2 * GROUP_NANOS;
+const MIN_TASKS: usize = 2;
+const MAX_TASKS: usize = 256;
+
+/// Less work than this is not worth waking a second worker for.
+const WAKE_NANOS: u64 = 200_000;
+
+#[derive(Default)]
+pub struct Pool {
+    workers: BTreeMap<WorkerId, Worker>,
+    /// The worker that got the latest task.
+    latest: Option<WorkerId>,
+    /// Questions that no worker has at present.
+    pub unasked: VecDeque<Question>,
+    samples_loaded: u64,
+}
+
+#[derive(Default)]
+struct Worker {
+    pid: u32,
+    /// It broke the protocol and is being killed: it gets nothing, and is not listened to.
+    distrusted: bool,
+    tasks: VecDeque<Ticket>,
+    /// The estimated time of those tasks.
+    backlog: u64,
+    questions: Vec<Question>,
+    streams: BTreeSet<StreamId>,
+    samples_loaded: u64,
+    busy_nanos: u64,
+}
+
+impl Pool {
+    pub fn len(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub fn add(&mut self, id: WorkerId, pid: u32) {
+        self.workers.insert(id, Worker { pid, ..Worker::default() });
+    }
+
+    /// Returns what the worker left undone, oldest first.
+    pub fn remove(&mut self, id: WorkerId) -> (VecDeque<Ticket>, Vec<Question>) {
+        self.workers.remove(&id).map(|worker| (worker.tasks, worker.questions)).unwrap_or_default()
+    }
+
+    pub fn distrust(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.distrusted = true);
+    }
+
+    fn trusted(&mut self, id: WorkerId) -> Option<&mut Worker> {
+        self.workers.get_mut(&id).filter(|worker| !worker.distrusted)
+    }
+
+    /// The worker that should get the next task, if any has room for one.
+    pub fn free_worker(&self) -> Option<WorkerId> {
+        let has_room = |worker: &Worker| {
+            let tasks = worker.tasks.len();
+            !worker.distrusted
+                && (tasks < MIN_TASKS || (tasks < MAX_TASKS && worker.backlog < BACKLOG_NANOS))
+        };
+        let is_light = |worker: &Worker| has_room(worker) && worker.backlog < WAKE_NANOS;
+        self.latest.filter(|id| self.workers.get(id).is_some_and(is_light)).or_else(|| {
+            let free = self.workers.iter().filter(|(_, worker)| has_room(worker));
+            free.min_by_key(|(_, worker)| worker.backlog).map(|(&id, _)| id)
+        })
+    }
+
+    pub fn assign(&mut self, id: WorkerId, ticket: Ticket) {
+        self.latest = Some(id);
+        self.workers.entry(id).and_modify(|worker| {
+            worker.backlog += ticket.estimate;
+            worker.tasks.push_back(ticket);
+        });
+    }
+
+    pub fn oldest_task(&mut self, id: WorkerId) -> Option<Ticket> {
+        self.trusted(id)?.tasks.front().cloned()
+    }
+
+    /// Takes the oldest task from the worker.
+    pub fn finish(&mut self, id: WorkerId, samples: usize, nanos: u64) {
+        self.samples_loaded += samples as u64;
+        self.workers.entry(id).and_modify(|worker| {
+            worker.backlog -= worker.tasks.pop_front().map_or(0, |ticket| ticket.estimate);
+            worker.samples_loaded += samples as u64;
+            worker.busy_nanos = worker.busy_nanos.saturating_add(nanos);
+        });
+    }
+
+    /// Gives the oldest unasked question to the least busy worker.
+    pub fn ask(&mut self) -> Option<(WorkerId, Topic)> {
+        let topic = self.unasked.front()?.topic;
+        let trusted = self.workers.iter_mut().filter(|(_, worker)| !worker.distrusted);
+        let (&id, worker) = trusted.min_by_key(|(_, w)| (w.questions.len(), w.backlog))?;
+        worker.questions.extend(self.unasked.pop_front());
+        Some((id, topic))
+    }
+
+    pub fn answered(&mut self, id: WorkerId, topic: Topic) -> Result<(), &'static str> {
+        let asked = self.trusted(id).and_then(|worker| {
+            let at = worker.questions.iter().position(|question| question.topic == topic)?;
+            Some(worker.questions.swap_remove(at))
+        });
+        asked.map(drop).ok_or("it answered a question that it was not asked")
+    }
+
+    /// Notes that the worker has the stream open. Returns false if it had already.
+    pub fn open(&mut self, id: WorkerId, stream: StreamId) -> bool {
+        self.trusted(id).is_some_and(|worker| worker.streams.insert(stream))
+    }
+
+    /// Returns the workers that had the stream open.
+    pub fn close(&mut self, stream: StreamId) -> impl Iterator<Item = WorkerId> {
+        let workers = self.workers.iter_mut();
+        workers.filter_map(move |(&id, worker)| worker.streams.remove(&stream).then_some(id))
+    }
+
+    pub fn samples_loaded(&self) -> u64 {
+        self.samples_loaded
+    }
+
+    pub fn status(&self) -> Vec<status::Worker> {
+        let status = |worker: &Worker| status::Worker {
+            pid: worker.pid,
+            samples_loaded: worker.samples_loaded,
+            busy_seconds: worker.busy_nanos as f64 / 1e9,
+        };
+        self.workers.values().map(status).collect()
+    }
+}

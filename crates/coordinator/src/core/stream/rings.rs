@@ -1,0 +1,218 @@
+//! A stream's memory: its ring of slots and its sample ring, which gain and lose segments within
+//! the budget.
+
+use ringfeed_protocol::human_size;
+use ringfeed_protocol::message::{Failure, Place, SegmentId, StreamId};
+
+use super::{Command, Context};
+use crate::core::arena::Arena;
+use crate::core::budget::PAGE;
+
+/// A ring up to this size is one segment. A larger one is made a batch at a time, so that the first
+/// batch need not wait for all of it and the ring can shrink again.
+pub const SMALL_RING: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Ring {
+    Slots,
+    Samples,
+}
+
+pub enum Denied {
+    /// Ask again when something has happened.
+    Wait,
+    /// Only a batch that the trainer waits for gets these two.
+    OverBudget {
+        others: usize,
+    },
+    System(String),
+}
+
+pub fn too_large(needed: usize, budget: String) -> Failure {
+    Failure::Daemon(format!(
+        "a batch needs at least {} of shared memory, but the daemon's budget {budget}; \
+         lower batch.size, or start the daemon with a larger --memory",
+        human_size(needed as u64)
+    ))
+}
+
+impl Denied {
+    pub fn into_failure(self, needed: usize, cx: &Context<'_>) -> Failure {
+        let total = human_size(cx.budget.total() as u64);
+        match self {
+            Denied::System(why) => Failure::Daemon(format!("cannot get shared memory: {why}")),
+            Denied::OverBudget { others: others @ 1.. } => {
+                let others = human_size(others as u64);
+                too_large(needed, format!("is {total}, of which other streams have {others}"))
+            }
+            _ => too_large(needed, format!("is {total}")),
+        }
+    }
+}
+
+/// How short of memory the first batch is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pressure {
+    None,
+    /// No other batch gets a task.
+    Tight,
+    /// Besides, all that was loaded has been given up, and segments have no spare room.
+    Squeezed,
+}
+
+pub struct Rings {
+    stream: StreamId,
+    world_size: u32,
+    arenas: [Arena; 2],
+    /// The segment being made for each ring.
+    growing: [Option<(SegmentId, usize)>; 2],
+    /// Why the latest segment could not be made. Prefetching does not try again.
+    refusal: Option<String>,
+    pressure: Pressure,
+    /// In both rings, made or not.
+    bytes: usize,
+}
+
+impl Rings {
+    pub fn new(stream: StreamId, world_size: u32) -> Rings {
+        let (arenas, growing, refusal) = Default::default();
+        Rings { stream, world_size, arenas, growing, refusal, pressure: Pressure::None, bytes: 0 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn share(&self, batch: usize, cx: &Context<'_>) -> usize {
+        cx.budget.share(self.bytes, batch, self.world_size)
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.growing.iter().any(Option::is_some)
+    }
+
+    /// Room for one batch in a ring that should hold `depth` of them.
+    pub fn take(
+        &mut self,
+        ring: Ring,
+        len: usize,
+        depth: usize,
+        awaited: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<Place, Denied> {
+        self.take_among(ring, len, 1, depth, awaited, cx)
+    }
+
+    /// Room for one of the `parts` of a batch.
+    pub fn take_among(
+        &mut self,
+        ring: Ring,
+        len: usize,
+        parts: usize,
+        depth: usize,
+        awaited: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<Place, Denied> {
+        if let Some(place) = self.arenas[ring as usize].take(len) {
+            return Ok(place);
+        }
+        if self.growing[ring as usize].is_some() || (self.refusal.is_some() && !awaited) {
+            return Err(Denied::Wait);
+        }
+        if let Some(why) = self.refusal.take() {
+            return Err(Denied::System(why));
+        }
+        // Whatever is unused is too small.
+        while self.trim(ring, cx) {}
+        let least = len.next_multiple_of(PAGE);
+        let batch = len.saturating_mul(parts);
+        let spare = self.share(batch, cx).saturating_sub(self.bytes);
+        let size = if least <= spare && !self.is_tight() {
+            let missing = depth.saturating_sub(self.arenas[ring as usize].capacity() / batch);
+            let wanted = batch.saturating_mul(missing.min(SMALL_RING / batch).max(1));
+            wanted.min(spare).next_multiple_of(PAGE)
+        } else if awaited {
+            if least > cx.budget.free() {
+                self.trim_all(cx);
+            }
+            if least > cx.budget.free() {
+                let others = cx.budget.used() - self.bytes;
+                let may_change = cx.budget.closing > 0 || self.is_growing();
+                return Err(if may_change { Denied::Wait } else { Denied::OverBudget { others } });
+            }
+            least
+        } else {
+            return Err(Denied::Wait);
+        };
+        let segment = cx.budget.spend(size);
+        self.bytes += size;
+        self.growing[ring as usize] = Some((segment, size));
+        cx.commands.push(Command::Allocate { stream: self.stream, segment, len: size });
+        Err(Denied::Wait)
+    }
+
+    pub fn grown(&mut self, segment: SegmentId, result: Result<(), String>, cx: &mut Context<'_>) {
+        for (growing, arena) in self.growing.iter_mut().zip(&mut self.arenas) {
+            if let Some((_, len)) = growing.take_if(|(awaited, _)| *awaited == segment) {
+                self.refusal = result.clone().err();
+                if result.is_ok() {
+                    arena.add(segment, len);
+                } else {
+                    self.bytes -= len;
+                    cx.budget.refund(len);
+                }
+            }
+        }
+    }
+
+    pub fn give(&mut self, ring: Ring, place: Place) {
+        self.arenas[ring as usize].give(place);
+    }
+
+    /// Frees one unused segment, if there is one.
+    fn trim(&mut self, ring: Ring, cx: &mut Context<'_>) -> bool {
+        let Some((segment, len)) = self.arenas[ring as usize].remove_unused() else { return false };
+        self.bytes -= len;
+        cx.budget.refund(len);
+        cx.commands.push(Command::Free(segment));
+        true
+    }
+
+    pub fn trim_all(&mut self, cx: &mut Context<'_>) {
+        while self.trim(Ring::Slots, cx) || self.trim(Ring::Samples, cx) {}
+    }
+
+    /// Shortens the prefetch if other streams have come since it was built. The last segment of a
+    /// ring stays, since the next batch would need it again.
+    pub fn shrink_to_share(&mut self, batch: usize, cx: &mut Context<'_>) {
+        for ring in [Ring::Slots, Ring::Samples] {
+            if self.arenas[ring as usize].segments() > 1
+                && self.bytes > self.share(batch, cx)
+                && cx.budget.streams > 1
+            {
+                self.trim(ring, cx);
+            }
+        }
+    }
+
+    pub fn is_tight(&self) -> bool {
+        self.pressure != Pressure::None
+    }
+
+    pub fn is_squeezed(&self) -> bool {
+        self.pressure == Pressure::Squeezed
+    }
+
+    pub fn tighten(&mut self) {
+        self.pressure = Pressure::Tight;
+    }
+
+    pub fn squeeze(&mut self, cx: &mut Context<'_>) {
+        self.pressure = Pressure::Squeezed;
+        self.trim_all(cx);
+    }
+
+    pub fn relax(&mut self) {
+        self.pressure = Pressure::None;
+    }
+}

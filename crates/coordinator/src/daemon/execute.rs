@@ -1,0 +1,137 @@
+//! Carrying out the core's commands.
+
+use std::collections::BTreeMap;
+
+use ringfeed_protocol::header::Header;
+use ringfeed_protocol::link::LinkError;
+use ringfeed_protocol::message::{Place, StreamId, ToTrainer, ToWorker};
+use ringfeed_protocol::printable;
+
+use super::helpers::{Chore, Finished};
+use super::{Daemon, Token};
+use crate::core::{Command, Event, WorkerId};
+
+impl Daemon {
+    /// Advances the core until it is at rest. Each peer is woken once, however much it was sent.
+    pub(super) fn act(&mut self) {
+        let mut commands = Vec::new();
+        loop {
+            commands.extend(self.core.advance());
+            if commands.is_empty() && self.unflushed.is_empty() {
+                return;
+            }
+            commands.drain(..).for_each(|command| self.execute(command));
+            let mut peers = std::mem::take(&mut self.unflushed);
+            peers.sort_unstable();
+            peers.dedup();
+            peers.into_iter().for_each(|peer| self.flush(peer));
+        }
+    }
+
+    /// A closed link is left to its reader, which first takes the messages that are still in it.
+    fn flush(&mut self, token: Token) {
+        let flushed = match token {
+            Token::Worker(id) => self.workers.peer(id).map(|peer| peer.flush(&self.epoll)),
+            Token::Trainer(id) => self.trainers.get_mut(&id).map(|t| t.peer.flush(&self.epoll)),
+            _ => None,
+        };
+        match (token, flushed) {
+            (_, Some(Err(LinkError::Closed))) => {}
+            (Token::Worker(id), Some(Err(error))) => self.workers.kill(id, Some(&error)),
+            (Token::Trainer(id), Some(Err(error))) => self.cut_off(id, &error),
+            _ => {}
+        }
+    }
+
+    pub(super) fn collect(&mut self) {
+        for finished in self.helpers.finished() {
+            self.core.handle(match finished {
+                Finished::Allocated { stream, segment, result } => {
+                    let kept = result.map(|shared| drop(self.segments.insert(segment, shared)));
+                    Event::Allocated { stream, segment, result: kept.map_err(|e| e.to_string()) }
+                }
+                Finished::Job { stream, batch, nanos } => Event::JobDone { stream, batch, nanos },
+            });
+        }
+    }
+
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::ToWorker(id, message) => self.tell_worker(id, &message),
+            Command::ToTrainer(id, message) => self.tell_trainer(id, &message),
+            Command::Publish(id, ready, header) => {
+                if let (Ok(place), Some(header)) = (&ready.slot, header) {
+                    self.write_header(place, &header);
+                }
+                self.tell_trainer(id, &ToTrainer::Ready(ready));
+            }
+            Command::Allocate { stream, segment, len } => {
+                self.helpers.give(Chore::Allocate { stream, segment, len });
+            }
+            Command::Free(id) => {
+                let workers = self.workers.peers();
+                self.unflushed
+                    .extend(workers.filter_map(|peer| peer.unshare(id, ToWorker::Forget)));
+                let trainers = self.trainers.values_mut();
+                self.unflushed
+                    .extend(trainers.filter_map(|t| t.peer.unshare(id, ToTrainer::Forget)));
+                if let Some(shared) = self.segments.remove(&id) {
+                    self.helpers.give(Chore::Free(shared));
+                }
+            }
+            Command::FreeIndex(id) => drop(self.indexes.remove(&id)),
+            Command::Run(job) => {
+                let mut segments = BTreeMap::new();
+                for fill in &job.fills {
+                    for place in fill.runs.iter().map(|(run, _)| run).chain([&fill.target]) {
+                        let id = place.segment;
+                        segments.entry(id).or_insert_with(|| self.segments[&id].clone());
+                    }
+                }
+                self.helpers.give(Chore::Run(job, segments));
+            }
+            Command::Kill(id, why) => self.workers.kill(id, Some(&why)),
+            Command::CutOff(id, why) => self.cut_off(id, &why),
+        }
+    }
+
+    fn write_header(&self, slot: &Place, header: &Header) {
+        let room = header.columns.first().map_or(slot.len, |first| first.offset);
+        // SAFETY: the header's room is in no task and no job, and the trainer has not been told yet.
+        let room = unsafe {
+            self.segments[&slot.segment].memory.bytes_mut(slot.offset..slot.offset + room)
+        };
+        assert!(room.is_some_and(|room| header.write(room)), "the core leaves room for the header");
+    }
+
+    fn tell_worker(&mut self, id: WorkerId, message: &ToWorker) {
+        let Some(peer) = self.workers.peer(id) else { return };
+        let mut fd = None;
+        match message {
+            ToWorker::Load(task) => peer.share(task.segment, &self.segments, ToWorker::Segment),
+            ToWorker::Open(_, index, _) => fd = self.indexes.get(index),
+            _ => {}
+        }
+        peer.send(message, fd);
+        self.unflushed.push(Token::Worker(id));
+    }
+
+    fn tell_trainer(&mut self, id: StreamId, message: &ToTrainer) {
+        let Some(trainer) = self.trainers.get_mut(&id) else { return };
+        let pid = trainer.pid;
+        let warn = |what: &str| tracing::warn!("trainer {pid}: {}", printable(what));
+        match message {
+            ToTrainer::Ready(ready) => match &ready.slot {
+                Ok(slot) => trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment),
+                Err(why) => warn(&format!("epoch {}, step {}: {why}", ready.epoch, ready.step)),
+            },
+            ToTrainer::Attached { description, .. } => {
+                description.warnings.iter().for_each(|warning| warn(warning));
+            }
+            ToTrainer::Refused(why) => warn(&format!("refused: {why}")),
+            _ => {}
+        }
+        trainer.peer.send(message, None);
+        self.unflushed.push(Token::Trainer(id));
+    }
+}

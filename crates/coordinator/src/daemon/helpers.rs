@@ -1,0 +1,128 @@
+//! Threads for what is too slow for the event loop: making and freeing segments, and collating.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam::channel::{Receiver, Sender, unbounded};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use ringfeed_protocol::message::{SegmentId, StreamId};
+use ringfeed_shm::Segment;
+
+use crate::core::{Fill, Job};
+
+/// A segment as the coordinator has it: mapped, and ready to be sent.
+#[derive(Clone)]
+pub struct Shared {
+    pub fd: Arc<OwnedFd>,
+    pub memory: Arc<Segment>,
+}
+
+pub enum Chore {
+    Allocate {
+        stream: StreamId,
+        segment: SegmentId,
+        len: usize,
+    },
+    Free(Shared),
+    /// A job, and the segments that it names.
+    Run(Job, BTreeMap<SegmentId, Shared>),
+}
+
+pub enum Finished {
+    Allocated { stream: StreamId, segment: SegmentId, result: io::Result<Shared> },
+    Job { stream: StreamId, batch: u64, nanos: u64 },
+}
+
+/// Readable when a chore is finished.
+pub struct Helpers {
+    chores: Sender<Chore>,
+    finished: Receiver<Finished>,
+    bell: Arc<EventFd>,
+}
+
+impl Helpers {
+    pub fn start(threads: usize) -> io::Result<Helpers> {
+        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let ((chores, waiting), (finish, finished)) = (unbounded(), unbounded());
+        for _ in 0..threads {
+            let (waiting, finish, bell) = (waiting.clone(), finish.clone(), Arc::clone(&bell));
+            std::thread::Builder::new().name("ringfeed-helper".into()).spawn(move || {
+                for result in waiting.iter().filter_map(work) {
+                    // These fail only once the daemon has stopped.
+                    let _ = (finish.send(result), bell.write(1));
+                }
+            })?;
+        }
+        Ok(Helpers { chores, finished, bell })
+    }
+
+    pub fn give(&self, chore: Chore) {
+        self.chores.send(chore).expect("the helper threads live as long as their channel");
+    }
+
+    pub fn finished(&self) -> Vec<Finished> {
+        // Silence the bell first: a result that comes after this rings it again.
+        let _ = self.bell.read();
+        self.finished.try_iter().collect()
+    }
+}
+
+impl AsFd for Helpers {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+fn work(chore: Chore) -> Option<Finished> {
+    match chore {
+        Chore::Allocate { stream, segment, len } => {
+            let result = Segment::allocate(c"ringfeed-ring", len).and_then(|fd| {
+                Ok(Shared { memory: Arc::new(Segment::map(&fd)?), fd: Arc::new(fd) })
+            });
+            Some(Finished::Allocated { stream, segment, result })
+        }
+        Chore::Free(shared) => {
+            drop(shared);
+            None
+        }
+        Chore::Run(Job { stream, batch, fills }, segments) => {
+            let start = Instant::now();
+            for one in &fills {
+                // Without its answer the batch would never be published, and a trainer would hang.
+                if fill(one, &segments).is_none() {
+                    tracing::error!("a job lies outside its segments: {:?}", one.target);
+                    std::process::abort();
+                }
+            }
+            Some(Finished::Job { stream, batch, nanos: start.elapsed().as_nanos() as u64 })
+        }
+    }
+}
+
+fn fill(fill: &Fill, segments: &BTreeMap<SegmentId, Shared>) -> Option<()> {
+    let target = &segments.get(&fill.target.segment)?.memory;
+    // SAFETY: the core gives the target to this job alone, and publishes the slot only afterwards.
+    let mut out = unsafe { target.bytes_mut(fill.target.range()) }?;
+    for (run, shape) in &fill.runs {
+        // SAFETY: the worker has answered, so it has finished with the run, and the core keeps the
+        // run from other tasks until this job is done. A sample ring never holds a target.
+        let sample = unsafe { segments.get(&run.segment)?.memory.bytes(run.range()) }?;
+        match &fill.row {
+            Some((row_shape, len)) => {
+                ringfeed_array::place(
+                    out.split_off_mut(..*len)?,
+                    row_shape,
+                    sample,
+                    shape,
+                    &fill.pad,
+                );
+            }
+            None => out.split_off_mut(..sample.len())?.copy_from_slice(sample),
+        }
+    }
+    ringfeed_array::fill(out, &fill.pad);
+    Some(())
+}

@@ -1,0 +1,108 @@
+//! The listening socket: claiming its path, and giving it up again.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::sys::epoll::Epoll;
+use ringfeed_protocol::socket::{SocketPath, is_own, nobody_listens};
+
+use super::Token;
+
+/// How long to stop accepting when out of descriptors, which would otherwise spin the loop.
+const PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Listener {
+    socket: UnixListener,
+    path: PathBuf,
+    inode: u64,
+    paused_until: Option<Instant>,
+}
+
+/// Keeps two daemons that start at once from both finding the path stale. Anyone can lock a shared
+/// folder such as `/tmp`, so this gives up after a second.
+fn lock_folder(socket: &SocketPath) -> Option<File> {
+    let folder = File::open(socket.folder()).ok()?;
+    let busy = |_: &u32| matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock));
+    (0..100).take_while(busy).for_each(|_| std::thread::sleep(Duration::from_millis(10)));
+    Some(folder)
+}
+
+impl Listener {
+    pub fn bind(socket: &SocketPath) -> Result<Listener, String> {
+        Listener::claim(socket).map_err(|error| format!("cannot listen on {socket}: {error}"))
+    }
+
+    fn claim(socket: &SocketPath) -> io::Result<Listener> {
+        DirBuilder::new().recursive(true).mode(0o700).create(socket.folder())?;
+        if !socket.named && !is_own(socket.folder()) {
+            return Err(io::Error::other("its folder belongs to another user; pass --socket"));
+        }
+        let _lock = lock_folder(socket);
+        let path = socket.path();
+        if let Ok(found) = path.symlink_metadata() {
+            if !found.file_type().is_socket() {
+                return Err(io::Error::other("something that is not a socket has that name"));
+            }
+            if !socket.connect().is_err_and(|error| nobody_listens(&error)) {
+                return Err(io::Error::other(
+                    "the socket is in use by a running daemon; stop it with `ringfeed stop`, \
+                     or pass another --socket",
+                ));
+            }
+            fs::remove_file(path)?;
+        }
+        let socket = UnixListener::bind(path)?;
+        socket.set_nonblocking(true)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(Listener {
+            socket,
+            path: path.into(),
+            inode: path.metadata()?.ino(),
+            paused_until: None,
+        })
+    }
+
+    pub fn accept(&mut self, epoll: &Epoll) -> io::Result<Option<UnixStream>> {
+        match self.socket.accept() {
+            Ok((socket, _)) => return Ok(Some(socket)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                epoll.delete(&self.socket)?;
+                self.paused_until = Some(Instant::now() + PAUSE);
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        self.paused_until
+    }
+
+    pub fn resume(&mut self, epoll: &Epoll, now: Instant) -> io::Result<()> {
+        match self.paused_until.take_if(|until| *until <= now) {
+            Some(_) => Token::Listener.watch(epoll, &self.socket),
+            None => Ok(()),
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // If someone removed the socket, the path may be another daemon's by now.
+        if self.path.symlink_metadata().is_ok_and(|found| found.ino() == self.inode) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

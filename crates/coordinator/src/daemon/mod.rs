@@ -1,0 +1,205 @@
+//! The event loop around the core: it turns what happens to sockets, processes and threads into
+//! events, and carries out the core's commands. It sleeps whenever nothing happens.
+
+mod execute;
+mod helpers;
+mod listener;
+mod peer;
+mod report;
+mod trainers;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use ringfeed_protocol::human_size;
+use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
+
+use crate::Config;
+use crate::core::{Core, WorkerId};
+use helpers::{Helpers, Shared};
+use listener::Listener;
+use report::Reporter;
+use trainers::Trainer;
+use workers::Workers;
+
+/// What a descriptor in the epoll set stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Token {
+    Listener,
+    Signals,
+    Helpers,
+    Worker(WorkerId),
+    Trainer(StreamId),
+    TrainerExit(StreamId),
+}
+
+impl Token {
+    fn event(self, flags: EpollFlags) -> EpollEvent {
+        let (kind, id) = match self {
+            Token::Listener => (0, 0),
+            Token::Signals => (1, 0),
+            Token::Helpers => (2, 0),
+            Token::Worker(WorkerId(id)) => (3, id),
+            Token::Trainer(StreamId(id)) => (4, id),
+            Token::TrainerExit(StreamId(id)) => (5, id),
+        };
+        EpollEvent::new(flags, id << 3 | kind)
+    }
+
+    fn of(event: &EpollEvent) -> Token {
+        match (event.data() & 7, event.data() >> 3) {
+            (0, _) => Token::Listener,
+            (1, _) => Token::Signals,
+            (2, _) => Token::Helpers,
+            (3, id) => Token::Worker(WorkerId(id)),
+            (4, id) => Token::Trainer(StreamId(id)),
+            (_, id) => Token::TrainerExit(StreamId(id)),
+        }
+    }
+
+    fn watch(self, epoll: &Epoll, fd: impl AsFd) -> io::Result<()> {
+        Ok(epoll.add(fd, self.event(EpollFlags::EPOLLIN))?)
+    }
+}
+
+/// The fields drop in order: when `stop` sees its connection close, all the rest is gone.
+struct Daemon {
+    core: Core,
+    epoll: Epoll,
+    signals: SignalFd,
+    workers: Workers,
+    reporter: Reporter,
+    listener: Listener,
+    helpers: Helpers,
+    segments: BTreeMap<SegmentId, Shared>,
+    indexes: BTreeMap<IndexId, Arc<OwnedFd>>,
+    trainers: BTreeMap<StreamId, Trainer>,
+    connections: u64,
+    /// Peers that had more messages than one turn takes.
+    unread: Vec<Token>,
+    /// Peers that have been sent something since their last flush.
+    unflushed: Vec<Token>,
+    stopping: bool,
+}
+
+/// Runs the daemon until it is told to stop. `worker` is the command that starts a worker, which
+/// gets its socket as standard input.
+///
+/// It takes over the process's signals, so no other thread may exist yet.
+pub fn serve(config: Config, worker: Vec<OsString>) -> Result<(), String> {
+    let signals = take_signals().map_err(|error| format!("cannot take signals: {error}"))?;
+    let listener = Listener::bind(&config.socket)?;
+    let (socket, workers, memory) = (config.socket.clone(), config.workers, config.memory);
+    let mut daemon = Daemon::new(config, worker, signals, listener)
+        .map_err(|error| format!("cannot start the daemon: {error}"))?;
+    let memory = human_size(memory);
+    tracing::info!("listening on {socket} with {workers} workers and a budget of {memory}");
+    while !daemon.stopping {
+        daemon.turn().map_err(|error| error.to_string())?;
+    }
+    daemon.say_goodbye();
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn take_signals() -> nix::Result<SignalFd> {
+    // A parent that ignores SIGCHLD passes that on, and no worker's exit would be reported.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let mask = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
+    mask.thread_block()?;
+    SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+}
+
+impl Daemon {
+    fn new(
+        config: Config,
+        worker: Vec<OsString>,
+        signals: SignalFd,
+        listener: Listener,
+    ) -> io::Result<Daemon> {
+        // Every segment has a descriptor, and the usual soft limit of 1,024 is soon reached.
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, hard, hard) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let helpers = Helpers::start((config.workers / 2).clamp(2, 8))?;
+        Token::Listener.watch(&epoll, &listener)?;
+        Token::Signals.watch(&epoll, &signals)?;
+        Token::Helpers.watch(&epoll, &helpers)?;
+        Ok(Daemon {
+            core: Core::new(config.memory, config.max_group, config.file),
+            epoll,
+            signals,
+            workers: Workers::new(worker, config.workers),
+            reporter: Reporter::new(config.socket.page_key()),
+            listener,
+            helpers,
+            segments: BTreeMap::new(),
+            indexes: BTreeMap::new(),
+            trainers: BTreeMap::new(),
+            connections: 0,
+            unread: Vec::new(),
+            unflushed: Vec::new(),
+            stopping: false,
+        })
+    }
+
+    /// Waits for something to happen, and does all that follows from it.
+    fn turn(&mut self) -> io::Result<()> {
+        let now = Instant::now();
+        self.workers.replenish(&self.epoll, now)?;
+        self.listener.resume(&self.epoll, now)?;
+        self.reporter.refresh(&self.core, now);
+        let at_once = (!self.unread.is_empty()).then_some(now);
+        let alarms = [at_once, self.workers.alarm(), self.listener.alarm(), self.reporter.alarm()];
+        let timeout = alarms.into_iter().flatten().min().map_or(EpollTimeout::NONE, |alarm| {
+            let wait = alarm.saturating_duration_since(now) + Duration::from_nanos(999_999);
+            wait.try_into().unwrap_or(EpollTimeout::MAX)
+        });
+        let mut events = [EpollEvent::empty(); 64];
+        let count = match self.epoll.wait(&mut events, timeout) {
+            // SIGSTOP and SIGCONT interrupt the wait, even with no handler.
+            Err(Errno::EINTR) => 0,
+            count => count?,
+        };
+        let unread = std::mem::take(&mut self.unread);
+        if count > 0 {
+            self.reporter.outdate();
+        }
+        for token in events[..count].iter().map(Token::of).chain(unread) {
+            match token {
+                Token::Listener => self.accept()?,
+                Token::Signals => self.heed_signals()?,
+                Token::Helpers => self.collect(),
+                Token::Worker(id) => self.hear_worker(id),
+                Token::Trainer(id) => self.hear_trainer(id),
+                Token::TrainerExit(id) => self.disconnect(id, "its process ended"),
+            }
+        }
+        self.act();
+        Ok(())
+    }
+
+    fn heed_signals(&mut self) -> io::Result<()> {
+        while let Some(received) = self.signals.read_signal()? {
+            if received.ssi_signo == Signal::SIGCHLD as u32 {
+                self.reap();
+            } else {
+                self.stopping = true;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Connections to the socket: trainers, and commands such as `status`.
+
+use std::fmt::Display;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::geteuid;
+use ringfeed_protocol::link::LinkError;
+use ringfeed_protocol::message::{Failure, FromTrainer, StreamId, ToTrainer};
+use ringfeed_protocol::printable;
+use ringfeed_shm::descriptor::pidfd;
+
+use super::peer::{MESSAGES_PER_TURN, Peer};
+use super::{Daemon, Token};
+use crate::core::Event;
+
+pub struct Trainer {
+    pub peer: Peer<ToTrainer, FromTrainer>,
+    pub pid: u32,
+    /// Whether it has sent its first message, and whether that was `Attach`.
+    has_spoken: bool,
+    attached: bool,
+    /// A socket gives no EOF while a forked child holds it, so the process is watched too.
+    _exit: Option<OwnedFd>,
+}
+
+impl Daemon {
+    pub(super) fn accept(&mut self) -> io::Result<()> {
+        if let Some(socket) = self.listener.accept(&self.epoll)?
+            && let Err(error) = self.connect(socket)
+        {
+            tracing::warn!("refused a connection: {error}");
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, socket: UnixStream) -> io::Result<()> {
+        let peer = getsockopt(&socket, PeerCredentials)?;
+        if peer.uid() != geteuid().as_raw() {
+            return Err(io::Error::other(format!("it is from another user (uid {})", peer.uid())));
+        }
+        self.connections += 1;
+        let id = StreamId(self.connections);
+        // A process in another pid namespace has no pid here; its socket must do.
+        let exit = pidfd(peer.pid()).ok();
+        exit.iter().try_for_each(|exit| Token::TrainerExit(id).watch(&self.epoll, exit))?;
+        let trainer = Trainer {
+            pid: peer.pid() as u32,
+            peer: Peer::new(socket, Token::Trainer(id), &self.epoll)?,
+            has_spoken: false,
+            attached: false,
+            _exit: exit,
+        };
+        self.trainers.insert(id, trainer);
+        Ok(())
+    }
+
+    pub(super) fn hear_trainer(&mut self, id: StreamId) {
+        match self.read_trainer(id) {
+            Ok(()) => self.unflushed.push(Token::Trainer(id)),
+            Err(LinkError::Closed) => self.disconnect(id, "it closed its loader"),
+            Err(error) => self.cut_off(id, &error),
+        }
+    }
+
+    fn read_trainer(&mut self, id: StreamId) -> Result<(), LinkError> {
+        let Some(trainer) = self.trainers.get_mut(&id) else { return Ok(()) };
+        trainer.peer.link.receiver.read_socket()?;
+        for _ in 0..MESSAGES_PER_TURN {
+            let Some(message) = trainer.peer.next()? else { return Ok(()) };
+            match (message, std::mem::replace(&mut trainer.has_spoken, true)) {
+                (FromTrainer::Attach(attach), false) => {
+                    trainer.peer.link.offer_rings(&ToTrainer::Welcome)?;
+                    trainer.attached = true;
+                    let (pid, rank, world_size) = (trainer.pid, attach.rank, attach.world_size);
+                    tracing::info!("trainer {pid} attached as rank {rank} of {world_size}");
+                    self.core.handle(Event::Attach { stream: id, pid, attach });
+                }
+                (FromTrainer::Status, false) => {
+                    trainer.peer.send(&ToTrainer::Status(self.reporter.report(&self.core)), None);
+                }
+                (FromTrainer::Stop, false) => self.stopping = true,
+                (message, _) => self.core.handle(Event::FromTrainer(id, message)),
+            }
+        }
+        self.unread.push(Token::Trainer(id));
+        Ok(())
+    }
+
+    /// Ends a connection that cannot go on, and tells the peer why if it will listen. A peer of
+    /// another version cannot read the message, but finds this version at the start of it.
+    pub(super) fn cut_off(&mut self, id: StreamId, why: &dyn Display) {
+        let Some(Trainer { peer, pid, .. }) = self.trainers.get_mut(&id) else { return };
+        tracing::warn!("cutting off process {pid}: {}", printable(&why.to_string()));
+        let failure = Failure::Daemon(format!("the daemon ended the connection: {why}"));
+        peer.send(&ToTrainer::Refused(failure), None);
+        let _ = peer.flush(&self.epoll);
+        self.disconnect(id, "it was cut off");
+    }
+
+    pub(super) fn disconnect(&mut self, id: StreamId, why: &str) {
+        if let Some(trainer) = self.trainers.remove(&id).filter(|trainer| trainer.attached) {
+            tracing::info!("trainer {} left: {why}", trainer.pid);
+            self.core.handle(Event::TrainerLeft(id));
+        }
+    }
+
+    pub(super) fn say_goodbye(&mut self) {
+        for Trainer { peer, .. } in self.trainers.values_mut() {
+            peer.send(&ToTrainer::Stopping, None);
+            // A trainer that does not get this sees the connection close.
+            let _ = peer.flush(&self.epoll);
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The coordinator: plans batches, owns the slots, and shares the workers between trainers.
+
+mod config;
+mod core;
+mod daemon;
+mod limits;
+
+pub use config::{Config, MAX_WORKERS, Options};
+pub use daemon::serve;

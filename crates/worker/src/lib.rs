@@ -1,0 +1,155 @@
+//! The worker loop: takes tasks from the coordinator, and has sources write samples where they say.
+
+mod indexer;
+mod rows;
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringfeed_protocol::link::{Link, LinkError};
+use ringfeed_protocol::message::{
+    Description, Done, Failure, FromWorker, Outcome, SegmentId, StreamId, Task, ToWorker,
+};
+use ringfeed_protocol::spec::{Recipe, SpecError};
+use ringfeed_shm::{Blob, Segment};
+use ringfeed_source::{Index, Source};
+
+use indexer::Indexer;
+use rows::TaskRows;
+
+/// While tasks are quicker than this, their answers share a wake-up of the coordinator.
+const ANNOUNCE_EVERY: Duration = Duration::from_micros(500);
+
+/// How recipes become sources.
+#[derive(Clone, Copy)]
+pub struct Sources {
+    pub index: fn(&Recipe) -> Result<Vec<u8>, SpecError>,
+    pub open: fn(&Recipe, Index) -> Opened,
+}
+
+type Opened = Result<Box<dyn Source>, SpecError>;
+
+struct Worker {
+    link: Link<FromWorker, ToWorker>,
+    sources: Sources,
+    indexer: Indexer,
+    streams: HashMap<StreamId, Result<Box<dyn Source>, Failure>>,
+    segments: HashMap<SegmentId, Result<Segment, Failure>>,
+    tasks: VecDeque<Task>,
+}
+
+/// Works for the coordinator at the other end of `socket`, until it closes it.
+pub fn run(socket: UnixStream, sources: Sources) -> Result<(), LinkError> {
+    let mut worker = Worker {
+        link: Link::new(socket),
+        sources,
+        indexer: Indexer::new()?,
+        streams: HashMap::new(),
+        segments: HashMap::new(),
+        tasks: VecDeque::new(),
+    };
+    match worker.serve() {
+        Err(LinkError::Closed) => Ok(()),
+        other => other,
+    }
+}
+
+fn cannot_map(error: std::io::Error) -> Failure {
+    Failure::Daemon(format!("a worker cannot map shared memory: {error}"))
+}
+
+impl Worker {
+    fn serve(&mut self) -> Result<(), LinkError> {
+        self.link.sender.send(&FromWorker::Hello)?;
+        let mut announced = Instant::now();
+        let mut previous = None;
+        loop {
+            while let Some(message) = self.link.receiver.try_recv()? {
+                self.handle(message)?;
+            }
+            self.indexer.answer(&mut self.link.sender)?;
+            let next = self.tasks.pop_front();
+            // Another stream's task may be slow, so what is finished must not wait behind it.
+            let stream = next.as_ref().map(|task| task.stream);
+            let start = Instant::now();
+            if stream.is_none() || stream != previous || start - announced > ANNOUNCE_EVERY {
+                self.link.sender.flush_all()?;
+                announced = start;
+            }
+            previous = stream;
+            match next {
+                Some(task) => {
+                    let outcome = self.load(&task).unwrap_or_else(Outcome::Failed);
+                    let nanos = start.elapsed().as_nanos() as u64;
+                    self.link.sender.send(&FromWorker::Done(Done { nanos, outcome }))?;
+                }
+                None => self.link.receiver.wait(None, Some(self.indexer.as_fd()))?,
+            }
+        }
+    }
+
+    fn handle(&mut self, message: ToWorker) -> Result<(), LinkError> {
+        match message {
+            ToWorker::Welcome => self.link.accept_rings()?,
+            ToWorker::Index(id, recipe) => self.indexer.start(id, *recipe, self.sources.index),
+            ToWorker::Open(stream, _, recipe) => {
+                let index = Blob::map(&self.link.receiver.descriptor()?).map_err(cannot_map);
+                let open = |index| (self.sources.open)(&recipe, Arc::new(index));
+                let source = index.and_then(|index| open(index).map_err(Failure::Spec));
+                self.streams.insert(stream, source);
+            }
+            ToWorker::Describe(stream) => {
+                let description = find(&mut self.streams, stream).map(|source| Description {
+                    len: source.len(),
+                    fields: source.fields().to_vec(),
+                    classes: source.classes().to_vec(),
+                    warnings: source.warnings(),
+                });
+                self.link.sender.send(&FromWorker::Described(stream, description))?;
+                self.link.sender.flush_all()?;
+            }
+            ToWorker::Segment(id) => {
+                let segment = Segment::map(&self.link.receiver.descriptor()?).map_err(cannot_map);
+                self.segments.insert(id, segment);
+            }
+            ToWorker::Load(task) => self.tasks.push_back(task),
+            ToWorker::Forget(segment) => drop(self.segments.remove(&segment)),
+            ToWorker::Close(stream) => drop(self.streams.remove(&stream)),
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, task: &Task) -> Result<Outcome, Failure> {
+        // The spec opened when the trainer attached, so a failure now is about the data.
+        let source = find(&mut self.streams, task.stream).map_err(|failure| match failure {
+            Failure::Spec(error) => Failure::Sample(error.message),
+            other => other,
+        })?;
+        let segment = find(&mut self.segments, task.segment)?;
+        let fields = source.fields().to_vec();
+        let mut rows = TaskRows::new(task, &fields, segment)
+            .filter(|_| task.samples.iter().all(|&index| index < source.len()))
+            .ok_or_else(|| Failure::Daemon("a task does not fit its source".into()))?;
+        source.set_epoch(task.epoch);
+        source
+            .get_into(&task.samples, &mut rows)
+            .map_err(|error| Failure::Sample(error.to_string()))?;
+        rows.finish().map_err(|(row, field)| {
+            let sample = source.name(task.samples[row]);
+            Failure::Sample(format!("the source did not write \"{}\" of {sample}", field.name))
+        })
+    }
+}
+
+fn find<K: Eq + std::hash::Hash + std::fmt::Debug, V>(
+    opened: &mut HashMap<K, Result<V, Failure>>,
+    key: K,
+) -> Result<&mut V, Failure> {
+    match opened.get_mut(&key) {
+        Some(found) => found.as_mut().map_err(|failure| failure.clone()),
+        None => Err(Failure::Daemon(format!("a worker was not told of {key:?}"))),
+    }
+}
