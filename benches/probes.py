@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import ringfeed
-
 from benches import consumer, daemon, data, usage
 from benches.contenders import Setup, ringfeed_loader
 from benches.workloads import IMAGES, ROWS, TINY, WARM_UP_SECONDS, WINDOW_SECONDS, Workload

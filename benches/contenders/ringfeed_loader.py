@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import ringfeed
-
 from benches.contenders import Epochs, Setup
 from benches.workloads import CROP, IMAGES, Workload
 

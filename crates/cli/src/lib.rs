@@ -1,0 +1,70 @@
+//! The `ringfeed` command. The binary and the Python wheel both call [`main`].
+
+mod bench;
+mod demo;
+mod serve;
+mod status;
+mod stop;
+mod support;
+mod worker;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use clap::Parser;
+use ringfeed_protocol::printable;
+use tracing_subscriber::filter::LevelFilter;
+
+use support::Program;
+
+/// A data-loader daemon for training nodes.
+///
+/// RINGFEED_LOG sets how much is logged: error, warn, info (the default) or debug.
+#[derive(Parser)]
+#[command(name = "ringfeed", version)]
+enum Command {
+    /// Run a daemon and two trainers on images that it makes, or on yours
+    Demo(demo::Args),
+    /// Run the daemon in the foreground
+    Serve(serve::Args),
+    /// Show what a daemon is doing
+    Status(status::Args),
+    /// Stop a daemon, and wait until it is gone
+    Stop(stop::Args),
+    /// Measure a job's rate on this machine, and the time in each stage
+    Bench(bench::Args),
+    #[command(hide = true)]
+    Worker,
+    #[command(hide = true)]
+    DemoTrainer(demo::trainer::Args),
+}
+
+/// Runs the command with `args`, and returns its exit code. `program` is how to run it again.
+pub fn main(args: Vec<OsString>, program: Vec<OsString>) -> u8 {
+    let command = match Command::try_parse_from(["ringfeed".into()].into_iter().chain(args)) {
+        Ok(command) => command,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    if matches!(command, Command::Serve(_) | Command::Worker) {
+        let level = std::env::var("RINGFEED_LOG").ok().and_then(|level| level.parse().ok());
+        let logs = tracing_subscriber::fmt().with_max_level(level.unwrap_or(LevelFilter::INFO));
+        // A log that nobody reads any more must not end the daemon.
+        logs.with_target(false).with_writer(std::io::stderr).log_internal_errors(false).init();
+    }
+    let program = Program(program);
+    let result = match command {
+        Command::Demo(args) => demo::run(args, &program),
+        Command::Serve(args) => serve::run(args, &program),
+        Command::Status(args) => status::run(args),
+        Command::Stop(args) => stop::run(args),
+        Command::Bench(args) => bench::run(args, &program),
+        Command::Worker => worker::run(),
+        Command::DemoTrainer(args) => demo::trainer::run(args),
+    };
+    let Err(error) = result else { return 0 };
+    let _ = writeln!(std::io::stderr(), "ringfeed: {}", printable(&error.to_string()));
+    1
+}

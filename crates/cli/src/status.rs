@@ -1,0 +1,64 @@
+//! `ringfeed status`.
+
+use ringfeed_protocol::socket::SocketPath;
+use ringfeed_protocol::status::{State, Status};
+use ringfeed_protocol::{human_size, printable};
+
+use crate::support::{Result, SocketArg, control, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    socket: SocketArg,
+}
+
+pub fn run(args: Args) -> Result {
+    let socket = SocketPath::find(args.socket.socket)?;
+    let status = control::status(&socket)?;
+    if args.json {
+        say(serde_json::to_string_pretty(&status)?)?;
+    } else {
+        show(&status)?;
+    }
+    match status.state {
+        State::Dead => {
+            Err(format!("the daemon at {socket} has died; this is its last status").into())
+        }
+        State::Running | State::Unresponsive => Ok(()),
+    }
+}
+
+fn show(status: &Status) -> Result {
+    let state = match status.state {
+        State::Running => "running",
+        State::Unresponsive => "not answering; this is from its status page",
+        State::Dead => "dead",
+    };
+    let pids: Vec<_> = status.workers.iter().map(|worker| worker.pid.to_string()).collect();
+    let [used, budget] = [status.memory.used_bytes, status.memory.budget_bytes].map(human_size);
+    say(format!("daemon    pid {}, version {}, {state}", status.pid, printable(&status.version)))?;
+    say(format!("workers   {} (pids {})", pids.len(), pids.join(" ")))?;
+    say(format!("memory    {used} of {budget}"))?;
+    say(format!("loaded    {} samples", status.samples_loaded))?;
+    say(format!("trainers  {}", status.trainers.len()))?;
+    if !status.trainers.is_empty() {
+        say("\n     pid   rank  path       epoch      step  ready  filling      memory  job")?;
+    }
+    status.trainers.iter().try_for_each(|trainer| {
+        say(format!(
+            "{:>8} {:>6}  {:<8} {:>7} {:>9} {:>6} {:>8} {:>11}  {}",
+            trainer.pid,
+            format!("{}/{}", trainer.rank, trainer.world_size),
+            printable(&trainer.path),
+            trainer.epoch,
+            trainer.step,
+            trainer.slots_ready,
+            trainer.slots_filling,
+            human_size(trainer.used_bytes),
+            printable(&trainer.job),
+        ))
+    })
+}

@@ -1,0 +1,73 @@
+//! The options with which a loader connects.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringfeed_plan::Rank;
+use ringfeed_protocol::message::Attach;
+use ringfeed_protocol::socket::SocketPath;
+
+use crate::connection::{Connection, Patience};
+use crate::{Error, Loader, Spec, launcher};
+
+/// Made by [`Loader::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    spec: Spec,
+    rank: Option<(u32, u32)>,
+    job: Option<String>,
+    socket: Option<PathBuf>,
+    timeout: Duration,
+}
+
+impl Builder {
+    pub(crate) fn new(spec: Spec) -> Builder {
+        Builder { spec, rank: None, job: None, socket: None, timeout: Duration::from_secs(60) }
+    }
+
+    /// This trainer's place in its job. By default it is read from `RANK` and `WORLD_SIZE`, else
+    /// from `SLURM_PROCID` and `SLURM_NTASKS`; with neither, the trainer is alone.
+    pub fn rank(self, rank: u32, world_size: u32) -> Builder {
+        Builder { rank: Some((rank, world_size)), ..self }
+    }
+
+    /// Names the job, whose ranks share one listing of the data. By default a job is the children
+    /// of one process, or one Slurm step.
+    pub fn job(self, name: impl Into<String>) -> Builder {
+        Builder { job: Some(name.into()), ..self }
+    }
+
+    /// The daemon's socket. By default it is `RINGFEED_SOCKET`, else the user's own.
+    pub fn socket(self, path: impl Into<PathBuf>) -> Builder {
+        Builder { socket: Some(path.into()), ..self }
+    }
+
+    /// How long to wait for the daemon to appear and to answer; a minute by default. It does not
+    /// limit indexing, or a slow batch.
+    pub fn timeout(self, timeout: Duration) -> Builder {
+        Builder { timeout, ..self }
+    }
+
+    /// Attaches to the daemon, which opens the data and starts on the first epoch.
+    pub fn connect(self) -> Result<Loader, Error> {
+        self.connect_with(&mut Patience::endless())
+    }
+
+    #[doc(hidden)]
+    pub fn connect_with(self, patience: &mut Patience<'_>) -> Result<Loader, Error> {
+        let (index, world_size, from) = match self.rank {
+            Some((rank, world_size)) => (rank, world_size, "the arguments".into()),
+            None => launcher::rank()?.unwrap_or((0, 1, "the default".into())),
+        };
+        let rank = Rank::new(index, world_size)
+            .map_err(|error| Error::Spec(format!("{error}, in {from}")))?;
+        tracing::info!("rank {index} of {world_size}, from {from}");
+        let socket = SocketPath::find(self.socket).map_err(Error::Daemon)?;
+        let job = self.job.unwrap_or_else(launcher::job);
+        let attach = Attach { spec: self.spec.text, rank: index, world_size, job };
+        let mut connection = Connection::open(socket, attach, self.timeout, patience)?;
+        connection.origin = self.spec.origin;
+        Loader::attach(connection, rank, from, patience)
+    }
+}

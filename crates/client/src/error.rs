@@ -1,0 +1,36 @@
+//! What can go wrong.
+
+use ringfeed_protocol::message::Failure;
+use ringfeed_protocol::printable;
+use ringfeed_protocol::spec::Origin;
+
+/// Every message says what went wrong and where, and has no control characters.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The spec is wrong, or the data that it names cannot be opened.
+    #[error("{0}")]
+    Spec(String),
+    /// A sample cannot be loaded, so its batch is missing. The loader can go on with the next.
+    #[error("{0}")]
+    Sample(String),
+    /// The daemon cannot be reached, has ended, or has too little memory for a batch.
+    #[error("{0}")]
+    Daemon(String),
+    /// A batch has no such field, or the field has another type.
+    #[error("{0}")]
+    Field(String),
+}
+
+impl Error {
+    pub(crate) fn of(failure: Failure, origin: Option<&Origin>) -> Error {
+        match failure {
+            Failure::Spec(error) => Error::Spec(match origin {
+                Some(origin) => origin.locate(&error),
+                None => printable(&error.to_string()),
+            }),
+            Failure::Sample(why) => Error::Sample(printable(&why)),
+            Failure::Daemon(why) => Error::Daemon(printable(&why)),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Batches from a ringfeed daemon, mapped without a copy.
+//!
+//! ```no_run
+//! # fn main() -> Result<(), ringfeed::Error> {
+//! let spec = ringfeed::Spec::from_file("job.toml", "train")?;
+//! let mut loader = ringfeed::Loader::builder(spec).rank(0, 2).connect()?;
+//! for batch in loader.next_epoch() {
+//!     let batch = batch?;
+//!     let images = batch.array::<u8>("image")?;
+//!     println!("step {}: {:?}", batch.step(), images.shape());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod batch;
+mod builder;
+mod connection;
+mod error;
+mod launcher;
+mod lease;
+mod loader;
+mod spec;
+
+pub use batch::Batch;
+pub use builder::Builder;
+pub use error::Error;
+pub use loader::{Epoch, Loader, Stats};
+pub use ringfeed_array::{DType, Element};
+pub use spec::Spec;
+pub use {half, ndarray};
+
+/// For ringfeed's own Python package. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use ringfeed_array::{Field, FieldKind};
+
+    pub use crate::batch::RawColumn;
+    pub use crate::connection::Patience;
+}

@@ -1,0 +1,8 @@
+"""Zero-copy batches from the ringfeed daemon."""
+
+from ringfeed._batch import Batch
+from ringfeed._loader import Loader
+from ringfeed._native import VERSION as __version__
+from ringfeed._native import DaemonError, Error, SampleError, SpecError
+
+__all__ = ["Batch", "DaemonError", "Error", "Loader", "SampleError", "SpecError", "__version__"]

@@ -1,0 +1,164 @@
+"""The loader: one rank's batches, epoch after epoch."""
+
+from __future__ import annotations
+
+import logging
+import operator
+import sys
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from typing import Any, Literal, NoReturn
+
+from ringfeed import _native, _spec
+from ringfeed._batch import Batch
+
+_log = logging.getLogger("ringfeed")
+
+
+class Loader:
+    """Batches from the daemon. Each loop over it is one epoch, and starts the next.
+
+    Args:
+        spec: The stream's spec. Relative paths start at the working directory.
+        rank, world_size: Both or neither. By default they are those of an initialised
+            `torch.distributed`, else `RANK` and `WORLD_SIZE`, else Slurm's, else 0 and 1.
+        job: Names the job, whose ranks share one listing of the data. By default a job is the
+            children of one process, or one Slurm step.
+        socket: The daemon's socket. By default `RINGFEED_SOCKET`, else the user's own.
+        timeout: Seconds to wait for the daemon to appear. It does not limit a slow batch.
+        framework: The kind of array that batches hold.
+    """
+
+    def __init__(
+        self,
+        spec: Mapping[str, Any] | _native.Spec,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        job: str | None = None,
+        socket: str | PathLike[str] | None = None,
+        timeout: float = 60.0,
+        framework: Literal["numpy"] = "numpy",
+    ) -> None:
+        if framework != "numpy":
+            raise _native.SpecError(f'framework must be "numpy", not {framework!r}')
+        if not timeout >= 0:
+            raise _native.SpecError(f"timeout must be 0 or more seconds, not {timeout!r}")
+        if not isinstance(spec, _native.Spec):
+            spec = _native.Spec.from_json(_spec.to_json(spec))
+        given = _given_rank(rank, world_size)
+        from_torch = None if given else _torch_rank()
+        self._stream = _native.Stream(spec, given or from_torch, job, socket, timeout)
+        if not given:
+            rank, world_size, origin = self._stream.rank()
+            origin = "torch.distributed" if from_torch else origin
+            _log.info("rank %d of %d, from %s", rank, world_size, origin)
+        for warning in self._stream.warnings():
+            _log.warning("%s", warning)
+
+    @classmethod
+    def from_file(
+        cls, path: str | PathLike[str], stream: str | None = None, **options: Any
+    ) -> Loader:
+        """A loader for `[streams.NAME]` of a TOML job file, or for its only stream."""
+        return cls(_native.Spec.from_file(path, stream), **options)
+
+    @classmethod
+    def attach(cls, stream: str, **options: Any) -> Loader:
+        """A loader for a stream in the daemon's own config file."""
+        return cls(_native.Spec.named(stream), **options)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return _Epoch(self._stream)
+
+    def __len__(self) -> int:
+        return self.steps(self.epoch)
+
+    def steps(self, epoch: int) -> int:
+        """How many batches this rank gets in `epoch`."""
+        steps = self._stream.steps(_whole("epoch", epoch, 64))
+        if steps is None:
+            raise TypeError("only loading can tell how many batches this stream has")
+        return steps
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop under way, or else the one that the next loop starts."""
+        return self._stream.epoch()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop start `epoch` from its beginning."""
+        self._stream.set_epoch(_whole("epoch", epoch, 64))
+
+    @property
+    def classes(self) -> list[str]:
+        """The names that the labels stand for; empty if the source has no classes."""
+        return self._stream.classes()
+
+    def stats(self) -> dict[str, Any]:
+        """What the loops have met so far.
+
+        `delivered`, `dropped` and `failed` count samples. `copied_batches` counts the batches that
+        left shared memory because held ones had most of the ring. `wait_seconds` is the time spent
+        waiting for batches.
+        """
+        return self._stream.stats()
+
+    def close(self) -> None:
+        """Detaches from the daemon. Batches that are still held stay valid."""
+        self._stream.close()
+
+    def __enter__(self) -> Loader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Loader cannot be pickled or copied; make one in each process")
+
+
+class _Epoch(Iterator[Batch]):
+    """One loop. It starts at its first `next`, since frameworks call `iter` without looping.
+
+    It is no generator, so that it can go on after a batch that failed.
+    """
+
+    def __init__(self, stream: _native.Stream) -> None:
+        self._stream = stream
+        self._number: int | None = None
+        self._goes_on = True
+
+    def __next__(self) -> Batch:
+        stream = self._stream
+        if self._number is None:
+            self._number = stream.start()
+            self._goes_on = stream.is_in_epoch()
+        if not self._goes_on:
+            raise StopIteration
+        try:
+            return Batch(*stream.next(self._number))
+        finally:
+            self._goes_on = stream.is_in_epoch()
+
+
+def _whole(name: str, value: int, bits: int) -> int:
+    if not 0 <= operator.index(value) < 1 << bits:
+        raise _native.SpecError(f"{name} must be from 0 to 2**{bits} - 1, not {value}")
+    return value
+
+
+def _given_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        raise _native.SpecError("give rank and world_size together, or neither")
+    return _whole("rank", rank, 32), _whole("world_size", world_size, 32)
+
+
+def _torch_rank() -> tuple[int, int] | None:
+    # A process that has not imported it cannot have initialised it.
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None

@@ -1,0 +1,28 @@
+//! `ringfeed._native`: the client and the command, for the Python package to wrap.
+
+mod arrays;
+mod errors;
+mod loader;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `ringfeed` command, and returns its exit code.
+#[pyfunction]
+fn main(py: Python<'_>, args: Vec<OsString>, program: Vec<OsString>) -> u8 {
+    py.detach(|| ringfeed_cli::main(args, program))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        errors::{DaemonError, Error, SampleError, SpecError},
+        loader::{Spec, Stream},
+        main,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
