@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benches import usage
+
 PATIENCE_SECONDS = 20
+POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,12 @@ def serve(workers: int | None) -> Iterator[Daemon]:
 
 
 def _wait_until_ready(daemon: Daemon, process: subprocess.Popen[bytes]) -> None:
+    """The status lists a worker from its spawning, so wait also for the processes to go quiet."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.1)
-        if daemon.socket.exists() and daemon.status()["workers"]:
+        pids = daemon.pids() if daemon.socket.exists() else []
+        before = usage.cpu_seconds(pids)
+        time.sleep(POLL_SECONDS)
+        if len(pids) > 1 and usage.cpu_seconds(pids) - before < POLL_SECONDS / 10:
             return
-    raise RuntimeError("`ringfeed serve` did not start")
+    raise RuntimeError("`ringfeed serve` did not start and come to rest")
