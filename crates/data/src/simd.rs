@@ -15,13 +15,16 @@ impl Simd {
         #[cfg(target_arch = "x86_64")]
         let avx2 = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2");
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("lzcnt")
+            && is_x86_feature_detected!("movbe")
+            && is_x86_feature_detected!("popcnt");
         #[cfg(not(target_arch = "x86_64"))]
         let avx2 = false;
         Simd { avx2 }
     }
 
-    /// Whether the processor has AVX2, BMI1 and BMI2.
+    /// Whether the processor has AVX2, and the bit instructions that came with it.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub fn has_avx2(self) -> bool {
         self.avx2
@@ -33,7 +36,7 @@ impl Simd {
     pub fn run<T>(self, kernel: impl FnOnce() -> T) -> T {
         #[cfg(target_arch = "x86_64")]
         if self.avx2 {
-            #[target_feature(enable = "avx2,bmi1,bmi2")]
+            #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,movbe,popcnt")]
             fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
                 kernel()
             }

@@ -1,5 +1,7 @@
 //! Opens an encoded image, whatever its format, as grey or RGB pixels.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use image::metadata::Orientation;
 
 use super::jpeg::{JpegDecoder, is_jpeg};
@@ -47,6 +49,19 @@ pub struct Decoder {
 impl Decoder {
     /// Checks `file`, and lends its pixels to `then`. An error says what is wrong with the file.
     pub fn open<T>(
+        &mut self,
+        file: &[u8],
+        options: DecodeOptions,
+        then: impl FnOnce(&mut dyn Strips) -> T,
+    ) -> Result<T, String> {
+        catch_unwind(AssertUnwindSafe(|| self.lend(file, options, then))).unwrap_or_else(|_| {
+            // Tables may be half built.
+            *self = Decoder::default();
+            Err("its decoder panicked, most likely on damaged data; save the image again".into())
+        })
+    }
+
+    fn lend<T>(
         &mut self,
         file: &[u8],
         options: DecodeOptions,
@@ -113,5 +128,20 @@ impl Strips for Converted<'_> {
                 sink(top + first, View::packed(self.strip.all(), size, self.channels));
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(feature = "pnm")]
+    fn a_panic_is_an_error_and_the_decoder_goes_on() {
+        let (mut decoder, file) = (Decoder::default(), b"P5 2 1 255 ab");
+        let options = DecodeOptions { channels: 1, exif: false, max_pixels: 2 };
+        let outcome: Result<(), _> = decoder.open(file, options, |_| panic!("a bug"));
+        assert!(outcome.unwrap_err().contains("panicked"));
+        assert_eq!(decoder.open(file, options, |image| image.size().width), Ok(2));
     }
 }

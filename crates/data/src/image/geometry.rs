@@ -1,8 +1,11 @@
-//! Crops, flips, pads and resizes, folded into as few passes over the pixels as give the same bytes.
+//! Crops, flips, pads and resizes, folded into the fewest passes that give the same bytes.
 
 use std::rc::Rc;
 
 use super::{Filter, MAX_PIXELS, Rect, Size};
+
+/// A resize has several weights for every pixel of a side, so a thin image can cost much memory.
+const MAX_RESIZED_SIDE: usize = 1 << 20;
 
 /// What stands outside a padded image.
 #[derive(Clone, Debug)]
@@ -89,8 +92,15 @@ impl Geometry {
 
     /// Refuses a resize to `size` that would make too many pixels.
     pub fn check_resize(&self, size: Size) -> Result<(), String> {
+        let from = self.size();
+        if from.height.max(from.width).max(size.height).max(size.width) > MAX_RESIZED_SIDE {
+            return Err(format!(
+                "an image of {from} cannot be resized to {size}: the limit is {MAX_RESIZED_SIDE} \
+                 pixels a side"
+            ));
+        }
         // Rows are resized first, which may make more pixels than either end has.
-        self.limit(Size { height: self.size().height.max(size.height), ..size })
+        self.limit(Size { height: from.height.max(size.height), ..size })
     }
 
     pub fn pad(&mut self, padding: Padding, border: &Border) -> Result<(), String> {

@@ -1,7 +1,6 @@
 //! The formats that the `image` crate decodes, always whole.
 
 use std::io::{Cursor, ErrorKind};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use image::metadata::Orientation;
 use image::{ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
@@ -40,22 +39,16 @@ pub fn decode<'a>(
     if !format.reading_enabled() {
         return Err(format!("it is a {name} file; build ringfeed with the feature \"{feature}\""));
     }
-    let outcome = catch_unwind(AssertUnwindSafe(|| read(file, format, options, buffer)));
-    let (size, pixel, orientation) = match outcome {
-        Ok(Ok(decoded)) => decoded?,
-        Ok(Err(ImageError::IoError(error))) if error.kind() == ErrorKind::UnexpectedEof => {
-            return Err(TRUNCATED.into());
-        }
-        Ok(Err(ImageError::Limits(_))) => {
-            return Err(format!(
-                "this {name} file needs more memory than an image within the limit of {} pixels; \
-                 if it is genuine, raise max_pixels on decode_image",
-                options.max_pixels
-            ));
-        }
-        Ok(Err(error)) => return Err(format!("this {name} file cannot be read: {error}")),
-        Err(_) => return Err(format!("this {name} file is damaged, and its decoder gave up")),
+    let describe = |error| match error {
+        ImageError::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => TRUNCATED.into(),
+        ImageError::Limits(_) => format!(
+            "this {name} file needs more memory than an image within the limit of {} pixels; if it \
+             is genuine, raise max_pixels on decode_image",
+            options.max_pixels
+        ),
+        error => format!("this {name} file cannot be read: {error}"),
     };
+    let (size, pixel, orientation) = read(file, format, options, buffer).map_err(describe)??;
     Ok((View::packed(buffer.all(), size, pixel), orientation))
 }
 

@@ -52,7 +52,7 @@ impl<L: Lane> Op for Cast<L> {
             if !L::narrow(self.simd, tile, self.to, to) {
                 let value = misfit(self.simd, tile, self.to).unwrap_or(Number::Float(f64::NAN));
                 let why = format!(
-                    "field \"{}\" holds {value}, which does not fit {}; choose a dtype that holds it",
+                    "field \"{}\" holds {value}, which does not fit {}; choose a wider dtype",
                     self.field, self.to
                 );
                 return Err(Fault::Data { verb: "cast", why });

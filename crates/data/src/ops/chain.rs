@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ringfeed_array::Field;
 use ringfeed_source::{Rows, SampleError, Source};
 
-use super::graph::{Graph, Work};
+use super::graph::{self, Graph, Value, Work};
 use super::op::{Fault, Input, Op};
 use super::store::{Output, Part, SourceRows, Store};
 
@@ -28,8 +28,6 @@ pub struct Chain {
     stores: Vec<Store>,
     /// The fields, each with its value, that are copied out of scratch memory at the end.
     copies: Vec<(usize, usize)>,
-    /// The most samples to load together. It is 1 if the shape of any value varies.
-    part_len: usize,
     seed: u64,
     epoch: u64,
     /// While profiling: the time in the source, then in each step.
@@ -38,7 +36,7 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(source: Box<dyn Source>, graph: Graph, seed: u64) -> Chain {
-        let store = |(id, value): (usize, &super::graph::Value)| {
+        let store = |(id, value): (usize, &Value)| {
             let field = graph.fields.iter().position(|(_, value)| *value == id);
             Store::new(value.field.clone(), field.filter(|_| graph.uses(id) == 1))
         };
@@ -47,7 +45,7 @@ impl Chain {
         let copies = values.filter(|&(_, id)| stores[id].direct.is_none()).collect();
         let field = |(name, id): (String, usize)| Field { name, ..graph.values[id].field.clone() };
         let fields = graph.fields.into_iter().map(field).collect();
-        let step = |step: super::graph::Step| {
+        let step = |step: graph::Step| {
             let op = match step.work {
                 Work::Image(run) => run,
                 Work::Other(op) => op,
@@ -56,11 +54,17 @@ impl Chain {
         };
         let steps: Vec<_> = graph.steps.into_iter().map(step).collect();
 
-        // Values that fusing did away with take no memory, whatever their shapes.
-        let made = (0..source.fields().len()).chain(steps.iter().map(|step| step.output));
-        let sizes = made.map(|id| stores[id].fixed_bytes.unwrap_or(PART_BYTES));
-        let part_len = (PART_BYTES / sizes.fold(1, usize::saturating_add)).max(1);
-        Chain { source, fields, steps, stores, copies, part_len, seed, epoch: 0, times: None }
+        Chain { source, fields, steps, stores, copies, seed, epoch: 0, times: None }
+    }
+
+    /// The most samples to load together: 1 if a step reads or makes a value whose shape varies.
+    /// The source's fields that go straight into the caller's rows, if it has any, set no limit.
+    fn part_len(&self, has_rows: bool) -> usize {
+        let given = self.stores[..self.source.fields().len()].iter();
+        let given = given.filter(|store| !has_rows || store.direct.is_none());
+        let made = self.steps.iter().map(|step| &self.stores[step.output]);
+        let sizes = given.chain(made).map(|store| store.fixed_bytes.unwrap_or(PART_BYTES));
+        (PART_BYTES / sizes.fold(1, usize::saturating_add)).max(1)
     }
 
     /// Loads `samples` into scratch memory, and returns the name and the time of each stage.
@@ -77,7 +81,7 @@ impl Chain {
         rows: Option<&mut dyn Rows>,
     ) -> Result<(), SampleError> {
         let mut part = Part { rows, first: 0, count: 0 };
-        for samples in indices.chunks(self.part_len) {
+        for samples in indices.chunks(self.part_len(part.rows.is_some())) {
             (part.first, part.count) = (part.first + part.count, samples.len());
             if let Err(fault) = self.load(samples, part.reborrow()) {
                 return Err(self.blame(samples, fault));

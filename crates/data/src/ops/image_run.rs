@@ -68,7 +68,7 @@ impl Form {
     }
 }
 
-/// Finds the image that an op with the keys `own` works on. Only ops that `blend` pixels need uint8.
+/// Finds the image that an op with the keys `own` works on. To `blend` pixels, it needs uint8.
 pub fn choose_image(
     keys: &Table<'_>,
     graph: &Graph,

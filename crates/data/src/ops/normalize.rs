@@ -150,7 +150,8 @@ impl<R: Real> Op for Normalize<R> {
             if !R::narrow(self.simd, tile, to, out) {
                 let value = misfit(self.simd, tile, to).unwrap_or(Number::Float(f64::NAN));
                 return Err(fault(format!(
-                    "field \"{field}\" would hold {value}, which does not fit {to}; choose a wider dtype"
+                    "field \"{field}\" would hold {value}, which does not fit {to}; choose a \
+                     wider dtype"
                 )));
             }
         }

@@ -1,5 +1,8 @@
 //! Choosing, naming and delivering fields, and refusing specs that cannot work.
 
+use std::sync::Arc;
+
+use ringfeed_protocol::spec::StreamSpec;
 use ringfeed_source::{DType, Field};
 use serde_json::json;
 
@@ -55,6 +58,41 @@ fn a_large_group_is_loaded_in_parts_that_meet() {
         let wide = Array::new(&[500], &[f64::from(n); 500]);
         assert_eq!(sample[..], [row(n), Array::new(&[], &[n]), wide]);
     }
+}
+
+#[test]
+fn fields_that_no_op_touches_pass_beside_those_that_are_worked_on() {
+    let (memory, indices) = (table(9), [8, 1, 4, 1]);
+    let ops = json!([{ "op": "cast", "field": "label", "dtype": "int8" }]);
+    let mut expected = load(&mut memory.clone(), &indices).unwrap();
+    for (sample, index) in expected.iter_mut().zip(indices) {
+        sample[2] = Array::new(&[], &[-(index as i8)]);
+    }
+    assert_eq!(load(&mut *memory.ops(ops).unwrap(), &indices).unwrap(), expected);
+}
+
+#[test]
+fn a_profile_names_the_source_and_each_fused_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let header =
+        format!("{:<117}\n", "{'descr': '|u1', 'fortran_order': False, 'shape': (2, 8, 8)}");
+    let file = [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[0; 128]].concat();
+    std::fs::write(folder.path().join("x.npy"), file).unwrap();
+    let spec = json!({
+        "source": { "kind": "npy", "fields": { "x": "x.npy" } },
+        "ops": [
+            { "op": "resize", "size": 4 },
+            { "op": "random_hflip" },
+            { "op": "cast", "dtype": "int8" },
+        ],
+        "batch": { "size": 1 },
+    });
+    let recipe = StreamSpec::parse(&spec, folder.path().into()).unwrap().recipe;
+    let index = Arc::new(ringfeed_data::index(&recipe).unwrap());
+    let stages = ringfeed_data::profile(&recipe, index.clone(), &[1, 0]).unwrap();
+    let names: Vec<_> = stages.iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["source", "resize + random_hflip", "cast"]);
+    assert!(ringfeed_data::profile(&recipe, index, &[2]).unwrap_err().contains("no sample 2"));
 }
 
 #[test]

@@ -83,6 +83,17 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn a_jpeg_cut_anywhere_is_truncated(file in any_jpeg(), cut: Index) {
+        prop_assert!(decode(&file).is_ok());
+        let error = decode(&file[..cut.index(file.len()).max(3)]).unwrap_err();
+        prop_assert_eq!(error, "cannot decode sample 0: the file ends inside the image data");
+    }
+}
+
 #[test]
 fn lossless_formats_give_their_pixels_back() {
     for format in LOSSLESS {

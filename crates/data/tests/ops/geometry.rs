@@ -18,7 +18,8 @@ pub fn any_move() -> impl Strategy<Value = Value> {
         size().prop_map(|size| json!({ "op": "center_crop", "size": size })),
         (1..40usize).prop_map(|size| json!({ "op": "resize", "size": size, "max_size": 60 })),
         (size(), filter(), any::<bool>()).prop_map(|(size, filter, antialias)| json!({
-            "op": "random_resized_crop", "size": size, "interpolation": filter, "antialias": antialias
+            "op": "random_resized_crop", "size": size, "interpolation": filter,
+            "antialias": antialias
         })),
         (size(), [0..9usize, 0..9, 0..9, 0..9], border).prop_map(|(size, padding, border)| json!({
             "op": "random_crop", "size": size, "padding": padding, "pad_if_needed": true,
@@ -60,7 +61,8 @@ fn borders_follow_numpy() {
         ("symmetric", [3, 3, 2, 1, 1, 2, 3, 3, 2]),
     ] {
         let ops = json!([{
-            "op": "random_crop", "size": [1, 9], "padding": [4, 0, 2, 0], "padding_mode": mode, "fill": -7
+            "op": "random_crop", "size": [1, 9], "padding": [4, 0, 2, 0],
+            "padding_mode": mode, "fill": -7
         }]);
         assert_eq!(first(&row, ops).unwrap(), Array::new(&[1, 9], &expected), "{mode}");
     }
@@ -120,7 +122,7 @@ fn an_image_that_an_op_cannot_take_is_named() {
         (error(crop, 2), "cannot transform sample 2: the image is 0 x 9 pixels"),
         (
             error(json!({ "op": "resize", "size": 224 }), 3),
-            "cannot transform sample 3: ops[0]: an image of 1 x 60000 would grow",
+            "cannot transform sample 3: ops[0]: an image of 1 x 60000 cannot be resized",
         ),
     ] {
         assert!(error.to_string().starts_with(start), "{error}");

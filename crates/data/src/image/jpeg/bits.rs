@@ -26,10 +26,12 @@ impl<'a> Bits<'a> {
     /// Allows 56 bits to be consumed.
     #[inline(always)]
     pub fn refill(&mut self) {
-        if let Some(bytes) = self.bytes.get(self.next..self.next + 8) {
-            self.word |= u64::from_be_bytes(bytemuck::pod_read_unaligned(bytes)) >> self.count;
+        if self.next < self.bytes.len().saturating_sub(7) {
+            // SAFETY: the eight bytes from `next` on lie in `bytes`.
+            let bytes = unsafe { self.bytes.as_ptr().add(self.next).cast::<[u8; 8]>().read() };
+            self.word |= u64::from_be_bytes(bytes) >> self.count;
         }
-        self.next += (63 - self.count as usize) >> 3;
+        self.next += ((self.count ^ 63) >> 3) as usize;
         self.count |= 56;
     }
 

@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use super::bits::Bits;
 use super::pairs::Pairs;
 use super::scan::Scan;
+use super::skips::Skips;
 
 /// Codes up to this long are found with one look-up.
-pub const QUICK_BITS: u32 = 11;
+const QUICK_BITS: u32 = 10;
 
 /// A table as a file gives it.
 #[derive(Clone, Copy)]
@@ -36,7 +37,8 @@ impl Lengths<'_> {
             b"\x01\x02\x03\x00\x04\x11\x05\x12\x21\x31\x41\x06\x13\x51\x61\x07\x22\x71\x14\x32\x81\
               \x91\xa1\x08\x23\x42\xb1\xc1\x15\x52\xd1\xf0\x24\x33\x62\x72\x82",
             b"\x00\x01\x02\x03\x11\x04\x05\x21\x31\x06\x12\x41\x51\x07\x61\x71\x13\x22\x32\x81\x08\
-              \x14\x42\x91\xa1\xb1\xc1\x09\x23\x33\x52\xf0\x15\x62\x72\xd1\x0a\x16\x24\x34\xe1\x25\xf1",
+              \x14\x42\x91\xa1\xb1\xc1\x09\x23\x33\x52\xf0\x15\x62\x72\xd1\x0a\x16\x24\x34\xe1\
+              \x25\xf1",
         ];
         static AC: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
             SHORT.map(|short| {
@@ -64,6 +66,8 @@ pub struct Code {
     quick: [[u8; 2]; 1 << QUICK_BITS],
     counts: [u8; 16],
     symbols: Vec<u8>,
+    /// The length of each symbol's code.
+    lens: Vec<u8>,
     /// By length: where its codes end among all 16-bit strings, and how many codes are no longer.
     ends: [(u32, usize); 17],
 }
@@ -71,16 +75,18 @@ pub struct Code {
 impl Code {
     fn new() -> Code {
         let quick = [[0; 2]; 1 << QUICK_BITS];
-        Code { quick, counts: [0; 16], symbols: Vec::new(), ends: [(0, 0); 17] }
+        Code { quick, counts: [0; 16], symbols: Vec::new(), lens: Vec::new(), ends: [(0, 0); 17] }
     }
 
     fn build(&mut self, Lengths { counts, symbols }: Lengths<'_>) {
         self.counts = *counts;
         symbols.clone_into(&mut self.symbols);
+        self.lens.clear();
         let mut filled = 0;
         for (&count, len) in counts.iter().zip(1..) {
             let (end, before) = self.ends[len - 1];
             self.ends[len] = (end + (u32::from(count) << (16 - len)), before + usize::from(count));
+            self.lens.resize(self.ends[len].1, len as u8);
             let Some(spare) = (QUICK_BITS as usize).checked_sub(len) else { continue };
             for &symbol in &symbols[before..][..count.into()] {
                 self.quick[filled..][..1 << spare].fill([len as u8, symbol]);
@@ -88,6 +94,11 @@ impl Code {
             }
         }
         self.quick[filled..].fill([0; 2]);
+    }
+
+    /// The length and symbol of each code, from the lowest code up.
+    pub fn in_order(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.lens.iter().zip(&self.symbols).map(|(&len, &symbol)| (len.into(), symbol.into()))
     }
 
     /// The length and symbol of the code at the top of `word`, or a length of 0 if it is long.
@@ -128,6 +139,7 @@ pub struct Table {
     pub code: Code,
     /// For the AC tables of sequential files.
     pub pairs: Pairs,
+    pub skips: Skips,
     has_pairs: bool,
 }
 
@@ -141,7 +153,12 @@ impl Tables {
         for (class, used) in scan.components.iter().flat_map(|c| c.tables.iter().enumerate()) {
             let Some((slot, lengths)) = *used else { continue };
             let table = self.0[class][slot].get_or_insert_with(|| {
-                Box::new(Table { code: Code::new(), pairs: Pairs::new(), has_pairs: false })
+                Box::new(Table {
+                    code: Code::new(),
+                    pairs: Pairs::new(),
+                    skips: Skips::new(),
+                    has_pairs: false,
+                })
             });
             if table.code.counts != *lengths.counts || table.code.symbols != lengths.symbols {
                 table.code.build(lengths);
@@ -149,6 +166,7 @@ impl Tables {
             }
             if class == 1 && with_pairs && !table.has_pairs {
                 table.pairs.build(&table.code);
+                table.skips.build(&table.code);
                 table.has_pairs = true;
             }
         }

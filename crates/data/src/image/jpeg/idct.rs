@@ -170,6 +170,8 @@ mod avx2 {
 
 #[cfg(test)]
 mod tests {
+    use std::f64::consts::PI;
+
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -200,7 +202,7 @@ mod tests {
         fn it_is_the_cosine_transform(values in prop::collection::vec(-20..20i16, 128)) {
             let basis = |frequency: usize, at: usize| match frequency {
                 0 => 0.125f64.sqrt(),
-                _ => ((2 * at + 1) as f64 * frequency as f64 * std::f64::consts::PI / 16.0).cos() / 2.0,
+                _ => ((2 * at + 1) as f64 * frequency as f64 * PI / 16.0).cos() / 2.0,
             };
             let got = samples(Simd::detect(), &values, 2);
             for (y, x) in (0..64).map(|n| (n / 8, n % 8)) {

@@ -18,6 +18,7 @@ mod planes;
 mod progressive;
 mod scan;
 mod sequential;
+mod skips;
 
 use huffman::Tables;
 use markers::Parsed;

@@ -1,20 +1,21 @@
 //! Reads the AC coefficients of a sequential block, two symbols to a look-up where they fit.
 //!
 //! Each look-up must wait for the length of the one before, and that wait is most of the time that
-//! a JPEG takes. So the table gives the total length at once, and values are worked out on the side.
+//! a JPEG takes. So the table gives the total length at once, and values are worked out aside.
 
 use super::bits::{Bits, offset};
-use super::huffman::{Code, QUICK_BITS};
+use super::huffman::Code;
 use super::{Block, ZIGZAG};
 
-const INDEX_BITS: u32 = QUICK_BITS;
+/// More bits find more pairs, but the tables then crowd each other out of the first-level cache.
+const INDEX_BITS: u32 = 10;
 
 /// The step of an end-of-block symbol.
-const END: u8 = 64;
+pub const END: u8 = 64;
 
 /// A step that stands for no symbol. It is negative as an `i8`, and [`ZIGZAG`] sends it to the last
 /// coefficient, which is still zero.
-const NONE: u8 = 128;
+pub const NONE: u8 = 128;
 
 /// One or two symbols. A step is how far a symbol moves along the coefficients.
 #[derive(Clone, Copy)]
@@ -39,30 +40,49 @@ pub struct Pairs([Entry; 1 << INDEX_BITS]);
 
 /// The step of `symbol`, and the size of its value.
 #[inline(always)]
-fn split(symbol: u32) -> (u8, u32) {
+pub fn split(symbol: u32) -> (u8, u32) {
     match (symbol >> 4, symbol & 15) {
         (0..15, 0) => (END, 0),
         (zeros, size) => (zeros as u8 + 1, size),
     }
 }
 
-/// The entry for the one symbol that follows `skip` bits of `index`, if the index holds its code
-/// and the sign of its value.
-fn single(code: &Code, index: u64, skip: u32) -> Option<Entry> {
-    let [code_len, symbol] = code.quick(index << skip);
-    let ((step, size), known) = (split(symbol), skip + code_len);
-    if code_len == 0 || known + size.min(1) > INDEX_BITS {
-        return None;
-    }
-    let before = (index >> (64 - known) << size) as i32;
-    let addend = offset(size, index << known >> 63 == 1) - before;
-    Some(Entry { len: (known + size) as u8, step, addend: addend as i16, ..LONG })
-}
-
 impl Entry {
+    /// The value of the last symbol, where `word` starts with this entry's bits.
     #[inline(always)]
     fn last_value(&self, word: u64) -> i16 {
         (word.wrapping_shr(u32::from(self.len).wrapping_neg()) as i16).wrapping_add(self.addend)
+    }
+}
+
+/// Adds each symbol that can follow `before` to `entries`, which all start with `before`'s `bits`.
+/// A symbol fits if the index holds its code and the sign of its value.
+fn fill(entries: &mut [Entry], code: &Code, before: Entry, bits: i32) {
+    let spare = entries.len().ilog2();
+    let mut start = 0;
+    for (code_len, symbol) in code.in_order().take_while(|&(len, _)| len <= spare) {
+        let (own, (step, size)) = (&mut entries[start..][..1 << (spare - code_len)], split(symbol));
+        let prefix = (bits << code_len | (start >> (spare - code_len)) as i32) << size;
+        start += own.len();
+        if size > 0 && own.len() == 1 {
+            continue;
+        }
+        let len = before.len + (code_len + size) as u8;
+        let entry = |is_positive| {
+            let addend = (offset(size, is_positive) - prefix) as i16;
+            Entry { len, step: before.step + step, addend, ..before }
+        };
+        let (negative, positive) = own.split_at_mut(own.len() / 2);
+        negative.fill(entry(false));
+        positive.fill(entry(true));
+        if before.len > 0 || step == END || u32::from(len) >= INDEX_BITS {
+            continue;
+        }
+        for (own, value) in own.chunks_exact_mut(own.len() >> size).zip(0..) {
+            let first_value = (value + offset(size, value >= 1 << size >> 1)) as i16;
+            let first = Entry { first_step: step, first_len: len, first_value, ..entry(true) };
+            fill(own, code, first, prefix | value);
+        }
     }
 }
 
@@ -72,44 +92,33 @@ impl Pairs {
     }
 
     pub fn build(&mut self, code: &Code) {
-        for (entry, index) in self.0.iter_mut().zip(0u64..) {
-            let index = index << (64 - INDEX_BITS);
-            *entry = single(code, index, 0).unwrap_or(LONG);
-            if entry.step < END
-                && let Some(second) = single(code, index, entry.len.into())
-            {
-                *entry = Entry {
-                    step: entry.step + second.step,
-                    first_step: entry.step,
-                    first_len: entry.len,
-                    first_value: entry.last_value(index),
-                    ..second
-                };
-            }
-        }
+        self.0.fill(LONG);
+        fill(&mut self.0, code, Entry { step: 0, ..LONG }, 0);
     }
 
-    /// Reads the coefficients after the DC one, into a zeroed `block` if `KEEP`. `bits` has been
+    #[inline(always)]
+    fn look_up(&self, word: u64) -> &Entry {
+        &self.0[(word >> (64 - INDEX_BITS)) as usize]
+    }
+
+    /// Reads the coefficients after the DC one, into a zeroed `block`. `bits` has been
     /// refilled within the last 53 bits.
     #[inline(always)]
-    pub fn read<const KEEP: bool>(&self, code: &Code, bits: &mut Bits<'_>, block: &mut Block) {
-        let mut put = |at: u8, value: i16| {
-            if KEEP {
-                block[usize::from(ZIGZAG[usize::from(at)] & 63)] = value;
-            }
-        };
+    pub fn read(&self, code: &Code, bits: &mut Bits<'_>, block: &mut Block) {
+        let mut put = |at: u8, value| block[usize::from(ZIGZAG[usize::from(at)] & 63)] = value;
         // The last coefficient that has been read.
         let mut at = 0u8;
         loop {
-            // The look-up goes first, so that it need not wait for the refill.
-            let mut entry = &self.0[(bits.word >> (64 - INDEX_BITS)) as usize];
+            // The look-up goes first, so that it need not wait for the refill. An entry has at most
+            // 24 bits, so two of them leave enough for that.
+            let mut entry = self.look_up(bits.word);
             bits.refill();
             if at + entry.step < 63 {
                 put(at + entry.first_step, entry.first_value);
                 at += entry.step;
                 put(at, entry.last_value(bits.word));
                 bits.consume(entry.len.into());
-                entry = &self.0[(bits.word >> (64 - INDEX_BITS)) as usize];
+                entry = self.look_up(bits.word);
                 if at + entry.step < 63 {
                     put(at + entry.first_step, entry.first_value);
                     at += entry.step;

@@ -192,9 +192,11 @@ impl<'a> Reader<'a> {
                 self.empty_blocks = (1 << zeros) + self.bits.take(zeros);
                 break;
             }
-            let value = if self.bits.take(is_new.into()) == 1 { unit } else { -unit };
+            let value = (2 * self.bits.take(is_new.into()) as i16 - 1) * unit;
             // Runs count only the coefficients that are zero; each of the others has a bit.
-            (0..zeros).for_each(|_| zero &= zero.wrapping_sub(1));
+            // Most runs are short, and cost no branch this way.
+            (0..3).for_each(|n| zero &= zero.wrapping_sub((n < zeros).into()));
+            (3..zeros).for_each(|_| zero &= zero.wrapping_sub(1));
             let passed = zero ^ zero.wrapping_sub(1);
             self.gather(&mut corrections, (known & passed).count_ones());
             if is_new {
@@ -206,27 +208,28 @@ impl<'a> Reader<'a> {
             }
             (zero, known) = (zero & !passed, known & !passed);
         }
+        self.bits.refill();
         self.gather(&mut corrections, known.count_ones());
         self.empty_blocks = self.empty_blocks.saturating_sub(1);
         let Some(block) = block else { return };
+        corrections = corrections.unbounded_shl(64 - earlier.count_ones());
         while earlier != 0 {
-            let at = 63 - earlier.leading_zeros();
-            let value = coefficient(block, at);
-            let step = (unit * (corrections & 1) as i16) & !*value;
-            *value = value.wrapping_add(if *value < 0 { -step } else { step });
-            (earlier, corrections) = (earlier ^ 1 << at, corrections >> 1);
+            // A set bit moves the coefficient away from zero.
+            let value = coefficient(block, earlier.trailing_zeros());
+            let (step, sign) = (unit & (corrections as i64 >> 63) as i16 & !*value, *value >> 15);
+            *value = value.wrapping_add((step ^ sign) - sign);
+            (earlier, corrections) = (earlier & (earlier - 1), corrections << 1);
         }
     }
 
-    /// Appends `count` bits, at most 63, to `corrections`.
+    /// Appends `count` bits, at most 63, to `corrections`. At least 24 may be consumed.
     #[inline(always)]
     fn gather(&mut self, corrections: &mut u64, mut count: u32) {
-        if count > 32 {
-            self.bits.refill();
+        while count > 24 {
             (*corrections, count) =
-                (*corrections << 32 | u64::from(self.bits.take(32)), count - 32);
+                (*corrections << 24 | u64::from(self.bits.take(24)), count - 24);
+            self.bits.refill();
         }
-        self.bits.refill();
         *corrections = *corrections << count | u64::from(self.bits.take(count));
     }
 }

@@ -82,19 +82,22 @@ impl<'a> Rows<'a> {
     fn mcus<const KEEP: bool>(&mut self, row: usize, columns: Range<usize>, blocks: &mut [Block]) {
         // A copy, so that it stays in registers.
         let mut bits = self.bits;
-        let mut unused = [0; 64];
         for column in columns {
             // Where the data ends too soon, the rest of the interval is grey, as in libjpeg.
             if bits.is_overrun() {
                 break;
             }
             for (unit, dc, ac) in &self.units {
-                let block = if KEEP { &mut blocks[unit.place(row, column)] } else { &mut unused };
                 let size = dc.code.read(&mut bits);
                 let predictor = &mut self.predictors[unit.component & 3];
                 *predictor = predictor.wrapping_add(bits.signed(size) as i16);
-                block[0] = *predictor;
-                ac.pairs.read::<KEEP>(&ac.code, &mut bits, block);
+                if KEEP {
+                    let block = &mut blocks[unit.place(row, column)];
+                    block[0] = *predictor;
+                    ac.pairs.read(&ac.code, &mut bits, block);
+                } else {
+                    ac.skips.pass(&ac.code, &mut bits);
+                }
             }
         }
         self.bits = bits;

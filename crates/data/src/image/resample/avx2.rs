@@ -2,8 +2,8 @@
 
 use std::arch::x86_64::*;
 
-use super::Axis;
-use crate::simd::x86::{load128, load256, store};
+use super::weights::{Axis, GIANT};
+use crate::simd::x86::{load128, store};
 
 /// Output pixels per step. Pixels n and n + 4 share a vector, one in each half.
 const GROUP: usize = 8;
@@ -28,11 +28,11 @@ pub struct Across {
 impl Across {
     /// Lays out `axis`, or returns false if this kernel cannot take it.
     pub fn pack(&mut self, axis: &Axis, channels: usize) -> bool {
-        if channels > 4 || axis.is_giant() {
-            return false;
-        }
         let runs = axis.taps().map(|(_, weights)| weights.len().div_ceil(4)).max().unwrap_or(1);
         let groups = axis.taps().len().div_ceil(GROUP);
+        if channels > 4 || groups * GROUP * runs * 4 > GIANT {
+            return false;
+        }
         (self.channels, self.precision, self.runs) = (channels, axis.precision, runs);
         self.starts.clear();
         self.starts.resize(groups, [0; GROUP]);
@@ -41,7 +41,7 @@ impl Across {
         let mut last = 0;
         for (x, (first, weights)) in axis.taps().enumerate() {
             let (group, vector, half) = (x / GROUP, x % 4, x % GROUP / 4);
-            let Ok(start) = u32::try_from(first * channels) else { return false };
+            let start = (first * channels) as u32;
             self.starts[group][x % GROUP] = start;
             last = last.max(start as usize);
             for (pair, weights) in weights.chunks(2).enumerate() {
@@ -63,12 +63,34 @@ impl Across {
             self.spare.resize(self.reach, 0);
             from = &self.spare;
         }
-        let channels = self.channels;
+        // Shrinking by up to two is the usual case, and its loop unrolls whole.
+        // SAFETY: `from` is at least `reach` long.
+        unsafe {
+            match (self.channels, self.runs) {
+                (3, 1) => self.run_with::<3, 1>(from, to),
+                (3, _) => self.run_with::<3, 0>(from, to),
+                _ => self.run_with::<0, 0>(from, to),
+            }
+        }
+    }
+
+    /// A constant that is not 0 repeats the field of its name, for the compiler's sake.
+    ///
+    /// # Safety
+    /// `from` is at least `reach` long.
+    #[target_feature(enable = "avx2")]
+    unsafe fn run_with<const CHANNELS: usize, const RUNS: usize>(
+        &self,
+        from: &[u8],
+        to: &mut [u8],
+    ) {
+        let channels = if CHANNELS == 0 { self.channels } else { CHANNELS };
+        let runs = if RUNS == 0 { self.runs } else { RUNS };
         let [near, far, compact] = SHUFFLES[channels - 1].each_ref().map(|bytes| load128(bytes));
         let [near, far, compact] = [near, far, compact].map(|v| _mm256_broadcastsi128_si256(v));
         let half = _mm256_set1_epi32(1 << (self.precision - 1));
         let precision = _mm256_set1_epi32(self.precision as i32);
-        let groups = self.starts.iter().zip(self.weights.chunks_exact(self.runs));
+        let groups = self.starts.iter().zip(self.weights.chunks_exact(runs));
         for (group, (starts, runs)) in groups.enumerate() {
             let mut sums = [half; 4];
             for (run, weights) in runs.iter().enumerate() {
@@ -90,7 +112,7 @@ impl Across {
                 }
             }
             let bytes = _mm256_shuffle_epi8(narrow(sums, precision), compact);
-            let to = &mut to[group * GROUP * channels..];
+            let to = &mut to[group * GROUP * channels..][..4 * channels + 16];
             store(to, _mm256_castsi256_si128(bytes));
             store(&mut to[4 * channels..], _mm256_extracti128_si256::<1>(bytes));
         }
@@ -127,13 +149,39 @@ fn narrow([a, b, c, d]: [__m256i; 4], precision: __m256i) -> __m256i {
 /// Makes `to` the weighted sum of the first `rows`, which each have 32 bytes to spare.
 #[target_feature(enable = "avx2")]
 pub fn down(rows: &[u8], stride: usize, weights: &[i16], precision: u32, to: &mut [u8]) {
+    match weights.len() {
+        2 => down_with::<2>(rows, stride, weights, precision, to),
+        3 => down_with::<3>(rows, stride, weights, precision, to),
+        4 => down_with::<4>(rows, stride, weights, precision, to),
+        _ => down_with::<0>(rows, stride, weights, precision, to),
+    }
+}
+
+/// `TAPS`, unless it is 0, is the number of `weights`, which then stay in registers.
+#[target_feature(enable = "avx2")]
+fn down_with<const TAPS: usize>(
+    rows: &[u8],
+    stride: usize,
+    weights: &[i16],
+    precision: u32,
+    to: &mut [u8],
+) {
+    let weights = if TAPS == 0 { weights } else { &weights[..TAPS] };
     let half = _mm256_set1_epi32(1 << (precision - 1));
     let precision = _mm256_set1_epi32(precision as i32);
     let zero = _mm256_setzero_si256();
-    let (pairs, odd) = weights.as_chunks::<2>();
-    let sum_at = |x: usize| {
+    assert!((weights.len() - 1) * stride + to.len() + 32 <= rows.len());
+    for (part, to) in to.chunks_mut(32).enumerate() {
+        // SAFETY: the assertion covers 32 bytes from any byte of `to`, in the row of any weight.
+        let load = |y: usize| unsafe {
+            _mm256_loadu_si256(rows.as_ptr().add(y * stride + part * 32).cast())
+        };
         let mut sums = [half; 4];
-        let mut add = |upper, lower, pair: [i16; 2]| {
+        for (n, pair) in weights.chunks(2).enumerate() {
+            let (upper, lower, pair) = match *pair {
+                [upper, lower] => (load(2 * n), load(2 * n + 1), [upper, lower]),
+                _ => (load(2 * n), zero, [pair[0], 0]),
+            };
             let pair = _mm256_set1_epi32(bytemuck::cast(pair));
             let halves = [_mm256_unpacklo_epi8(upper, lower), _mm256_unpackhi_epi8(upper, lower)];
             for (sums, both) in sums.as_chunks_mut::<2>().0.iter_mut().zip(halves) {
@@ -142,22 +190,11 @@ pub fn down(rows: &[u8], stride: usize, weights: &[i16], precision: u32, to: &mu
                     *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(wide, pair));
                 }
             }
-        };
-        let mut at = x;
-        for &pair in pairs {
-            add(load256(&rows[at..]), load256(&rows[at + stride..]), pair);
-            at += 2 * stride;
         }
-        if let [weight] = odd {
-            add(load256(&rows[at..]), zero, [*weight, 0]);
+        let bytes: [u8; 32] = bytemuck::cast(narrow(sums, precision));
+        match to.as_mut_array() {
+            Some(whole) => *whole = bytes,
+            None => to.copy_from_slice(&bytes[..to.len()]),
         }
-        narrow(sums, precision)
-    };
-    let (whole, rest) = to.as_chunks_mut::<32>();
-    for (part, to) in whole.iter_mut().enumerate() {
-        store(to, sum_at(part * 32));
-    }
-    if !rest.is_empty() {
-        rest.copy_from_slice(&bytemuck::bytes_of(&sum_at(whole.len() * 32))[..rest.len()]);
     }
 }

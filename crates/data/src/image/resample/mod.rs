@@ -146,11 +146,13 @@ mod tests {
             let (size, to) = (Size { height, width }, Size { height: to_height, width: to_width });
             let bytes: Vec<u8> = noise.into_iter().cycle().take(size.pixels() * channels).collect();
             let filter = Filter { interpolation: interpolation.1, antialias };
-            let pass = Pass { from: size.at(0, 0), change: Change::None, window: to.at(0, 0), mirror };
+            let (from, window) = (size.at(0, 0), to.at(0, 0));
+            let pass = Pass { from, change: Change::None, window, mirror };
             let [plain, best] = [Simd::BASELINE, Simd::detect()].map(|simd| {
                 let mut out = vec![0; to.pixels() * channels];
                 let mut image = View::packed(&bytes, size, channels);
-                Resampler { simd, ..Default::default() }.run(&pass, to, filter, &mut image, &mut out);
+                let mut resampler = Resampler { simd, ..Default::default() };
+                resampler.run(&pass, to, filter, &mut image, &mut out);
                 out
             });
             prop_assert_eq!(plain, best);

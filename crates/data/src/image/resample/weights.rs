@@ -3,6 +3,9 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
+/// More weights than any photograph needs on one axis.
+pub const GIANT: usize = 1 << 17;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interpolation {
     Nearest,
@@ -30,7 +33,7 @@ impl Interpolation {
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {
     pub interpolation: Interpolation,
-    /// Whether bilinear and bicubic filters widen when shrinking. Box, Hamming and Lanczos always do.
+    /// Whether bilinear and bicubic filters widen when shrinking. Box and sinc ones always do.
     pub antialias: bool,
 }
 
@@ -94,15 +97,16 @@ impl Around {
     /// The kernel is stretched over the pixels that shrink into one, and cut off at the edges.
     fn widened(&self, radius: f64, kernel: impl Fn(f64) -> f64, weights: &mut Vec<f64>) -> usize {
         let (reach, shrink) = (radius * self.widening, 1.0 / self.widening);
-        let first = ((self.centre - reach + 0.5) as usize).min(self.len - 1);
-        let end = ((self.centre + reach + 0.5) as usize).clamp(first + 1, self.len);
+        // Signed integers convert to and from floats in one instruction.
+        let first = ((self.centre - reach + 0.5) as i64).clamp(0, self.len as i64 - 1);
+        let end = ((self.centre + reach + 0.5) as i64).clamp(first + 1, self.len as i64);
         let start = weights.len();
         weights.extend((first..end).map(|x| kernel((x as f64 - self.centre + 0.5) * shrink)));
         let total: f64 = weights[start..].iter().sum();
         for weight in &mut weights[start..] {
             *weight = if total == 0.0 { 1.0 / (end - first) as f64 } else { *weight / total };
         }
-        first
+        first as usize
     }
 
     /// The kernel keeps its size, and an edge pixel stands in for those beyond it.
@@ -182,8 +186,8 @@ impl Axis {
         self.taps.iter().map(|(first, span)| (*first, &self.weights[span.clone()]))
     }
 
-    /// Whether the tables are too large to keep.
+    /// Whether the tables have grown too large to keep.
     pub fn is_giant(&self) -> bool {
-        self.exact.capacity() > 1 << 17
+        self.exact.capacity() > GIANT
     }
 }
