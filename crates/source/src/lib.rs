@@ -30,6 +30,15 @@ pub trait Source {
     /// Tells a source with random choices which epoch the next calls of `get_into` belong to.
     fn set_epoch(&mut self, _epoch: u64) {}
 
+    /// Tells it also how often each of the next call's samples has come before in this epoch, so
+    /// that a repeated sample gets other choices. An empty slice means never.
+    fn set_occurrences(&mut self, _occurrences: &[u64]) {}
+
+    /// Whether it may call [`Rows::skip`].
+    fn filters(&self) -> bool {
+        false
+    }
+
     /// What users call the sample at `index`, such as its file's path.
     fn name(&self, index: u64) -> String {
         format!("sample {index}")
@@ -57,6 +66,11 @@ pub trait Rows {
     /// One row of any field, as a contiguous array of `shape`. Ask once for each row. A shape that
     /// the field does not admit is an error.
     fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError>;
+
+    /// Leaves a row's sample out of the stream. Its fields need not be written.
+    fn skip(&mut self, _row: usize) -> Result<(), SampleError> {
+        Err(SampleError::new("a sample was filtered out where every one must be kept"))
+    }
 }
 
 /// Why a sample cannot be loaded. The message names the sample.

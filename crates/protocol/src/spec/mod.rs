@@ -10,5 +10,5 @@ mod table;
 
 pub use error::{Key, SpecError};
 pub use file::{JobFile, Origin};
-pub use stream::{MAX_PREFETCH, Recipe, StreamSpec};
+pub use stream::{LengthsWanted, MAX_PREFETCH, Recipe, StreamSpec};
 pub use table::{Entry, Table, parse_size};

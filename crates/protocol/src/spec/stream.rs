@@ -24,12 +24,36 @@ pub struct Recipe {
     source: Value,
     #[serde(with = "json_text")]
     ops: Value,
+    #[serde(with = "json_text")]
+    select: Value,
+    lengths: LengthsWanted,
     seed: u64,
     /// Not a `PathBuf`, which serde writes only if it is UTF-8.
     base: OsString,
 }
 
+/// What the plan wants to know of the samples' shapes before they are loaded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LengthsWanted {
+    /// `lengths = "on_load"`.
+    None,
+    /// Whatever the source can tell without loading, and which samples the ops filter out.
+    IfKnown,
+    /// Also the shapes of the key field, even if they must be measured. With no name, the key is
+    /// the only array whose shape varies, or else the only field.
+    Key(Option<String>),
+}
+
 impl Recipe {
+    /// The list of index views, which may be empty.
+    pub fn select(&self) -> Entry<'_> {
+        Entry { key: Key::of(&["select"]), value: &self.select }
+    }
+
+    pub fn lengths(&self) -> &LengthsWanted {
+        &self.lengths
+    }
+
     pub fn source(&self) -> Entry<'_> {
         Entry { key: Key::of(&["source"]), value: &self.source }
     }
@@ -84,6 +108,8 @@ impl StreamSpec {
         let recipe = Recipe {
             source: stream.require("source")?.value.clone(),
             ops: stream.get("ops").map_or(Value::Array(Vec::new()), |ops| ops.value.clone()),
+            select: stream.get("select").map_or(Value::Array(Vec::new()), |all| all.value.clone()),
+            lengths: LengthsWanted::IfKnown,
             seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
             base: base.into(),
         };
