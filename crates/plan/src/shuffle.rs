@@ -67,13 +67,18 @@ impl Permutation {
     pub fn at(&self, positions: Range<u64>) -> Vec<u64> {
         assert!(positions.end <= self.len, "{positions:?} is outside 0..{}", self.len);
         let mut samples: Vec<u64> = positions.collect();
-        let (blocks, rest) = samples.as_chunks_mut::<LANES>();
+        self.apply(&mut samples);
+        samples
+    }
+
+    /// Replaces each of `positions`, which must lie inside the range, by the sample there.
+    pub(crate) fn apply(&self, positions: &mut [u64]) {
+        let (blocks, rest) = positions.as_chunks_mut::<LANES>();
         for block in blocks {
             *block = self.encipher(*block).map(|cell| self.walk(cell));
         }
         for position in rest {
             *position = self.walk(self.encipher([*position])[0]);
         }
-        samples
     }
 }

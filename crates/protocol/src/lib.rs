@@ -6,6 +6,7 @@ mod codec;
 pub mod header;
 pub mod link;
 pub mod message;
+pub mod outline;
 pub mod socket;
 pub mod spec;
 pub mod status;
