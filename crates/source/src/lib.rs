@@ -67,6 +67,11 @@ pub trait Rows {
     /// the field does not admit is an error.
     fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError>;
 
+    /// Whether anything will look at a field. If not, a source may save itself the writing.
+    fn wants(&self, _field: usize) -> bool {
+        true
+    }
+
     /// Leaves a row's sample out of the stream. Its fields need not be written.
     fn skip(&mut self, _row: usize) -> Result<(), SampleError> {
         Err(SampleError::new("a sample was filtered out where every one must be kept"))

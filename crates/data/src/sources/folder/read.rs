@@ -78,7 +78,9 @@ impl Source for ImageFolder {
     fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError> {
         for (row, &index) in indices.iter().enumerate() {
             let (path, label) = self.locate(index);
-            self.read(&path, row, rows)?;
+            if rows.wants(IMAGE) {
+                self.read(&path, row, rows)?;
+            }
             rows.row(row, LABEL, &[])?.copy_from_slice(&(label as i64).to_ne_bytes());
         }
         Ok(())

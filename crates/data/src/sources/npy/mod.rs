@@ -146,8 +146,12 @@ impl Source for Npy {
     }
 
     fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError> {
-        let mut columns = self.columns.iter_mut().enumerate();
-        columns.try_for_each(|(field, column)| column.read(indices, rows.column(field)))
+        for (field, column) in self.columns.iter_mut().enumerate() {
+            if rows.wants(field) {
+                column.read(indices, rows.column(field))?;
+            }
+        }
+        Ok(())
     }
 
     fn name(&self, index: u64) -> String {
