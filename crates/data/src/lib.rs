@@ -3,23 +3,32 @@
 mod buffer;
 mod image;
 mod ops;
+mod select;
 mod simd;
 mod sources;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use ops::apply as apply_ops;
+use ringfeed_protocol::outline;
 use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_source::{Index, Source};
 
-/// Finds out what `recipe`'s source holds. One worker does this, and all get the result.
+/// Finds out what `recipe`'s source holds, and returns its [`outline`] followed by the source's own
+/// index. One worker does this, and all get the result.
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
-    sources::index(recipe)
+    // First, so that a slip in the views does not wait for a large folder to be listed.
+    let views = select::Views::parse(&recipe.select())?;
+    let own: Index = Arc::new(sources::index(recipe)?);
+    let order = views.order(&mut *sources::open(recipe, Arc::clone(&own))?, None)?;
+    Ok(outline::write(&order, None, (*own).as_ref()))
 }
 
-/// Opens `recipe`'s source, with its ops applied to every sample.
+/// Opens `recipe`'s source, with its ops applied to every sample. Views do not change it: they only
+/// decide which of its samples are asked for.
 pub fn open(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError> {
-    ops::apply(recipe, sources::open(recipe, index)?)
+    ops::apply(recipe, open_source(recipe, index)?)
 }
 
 /// Loads `samples` in this process, and returns the total time of each stage: "source" for reading
@@ -29,6 +38,11 @@ pub fn profile(
     index: Index,
     samples: &[u64],
 ) -> Result<Vec<(String, Duration)>, String> {
-    let source = sources::open(recipe, index).map_err(|error| error.to_string())?;
+    let source = open_source(recipe, index).map_err(|error| error.to_string())?;
     ops::profile(recipe, source, samples)
+}
+
+fn open_source(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError> {
+    let own = outline::source_index(index);
+    sources::open(recipe, own.ok_or_else(|| recipe.source().error("the index is damaged"))?)
 }
