@@ -3,13 +3,16 @@
 import time
 from array import array
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 
+from benches import data
 from benches.contenders import Epochs
-from benches.workloads import Workload
+from benches.workloads import SORT_WINDOW, Workload
 
 PAGE_BYTES = 4096
+MOST_PADDING = 0.15
 
 
 class DeliveryError(Exception):
@@ -20,10 +23,14 @@ def consume(batches: Iterable[np.ndarray], workload: Workload, waits: array) -> 
     """Reads one byte of every page, and notes each wait in seconds. Returns the sample count."""
     clock, samples = time.perf_counter, 0
     shape, dtype = workload.sample_shape, np.dtype(workload.dtype)
+    budget = workload.batch_size if workload.ragged else None
     asked = clock()
     for batch in batches:
         waits.append(clock() - asked)
-        if batch.shape[1:] != shape or batch.dtype != dtype:
+        if budget:
+            if batch.ndim != 2 or batch.size > budget or batch.dtype != dtype:
+                raise DeliveryError(f"a batch is {batch.shape} {batch.dtype}, not {budget} {dtype}")
+        elif batch.shape[1:] != shape or batch.dtype != dtype:
             raise DeliveryError(f"a batch is {batch.shape} {batch.dtype}, not n x {shape} {dtype}")
         np.frombuffer(batch, np.uint8)[::PAGE_BYTES].tobytes()
         samples += len(batch)
@@ -45,11 +52,10 @@ def run_epochs(
     while done < count or time.perf_counter() < end:
         noted = array("d")
         samples = consume(epochs(), workload, noted)
-        if (samples, len(noted)) != (workload.samples, steps):
-            raise DeliveryError(
-                f"an epoch had {samples} samples in {len(noted)} batches, "
-                f"not {workload.samples} in {steps}"
-            )
+        if samples != workload.samples:
+            raise DeliveryError(f"an epoch had {samples} samples, not {workload.samples}")
+        if not workload.ragged and len(noted) != steps:
+            raise DeliveryError(f"an epoch had {len(noted)} batches, not {steps}")
         if waits is not None:
             waits.extend(noted)
         done += 1
@@ -64,6 +70,25 @@ def check_rows(batches: Iterable[np.ndarray], workload: Workload) -> None:
         raise DeliveryError("an epoch did not hold every row once")
     if np.array_equal(found, expected):
         raise DeliveryError("an epoch was not shuffled")
+
+
+def check_sequences(batches: Iterable[np.ndarray], workload: Workload) -> None:
+    """Checks that an epoch holds every sequence once, padded with 0, shuffled and then sorted."""
+    values, offsets = data.load_sequences(workload.path())
+    weights = np.random.default_rng(0).integers(1 << 32, size=data.LONGEST)
+    expected = np.array(
+        [values[start:end] @ weights[: end - start] for start, end in pairwise(offsets.tolist())]
+    )
+    found, elements = [], 0
+    for batch in batches:
+        found.append(batch @ weights[: batch.shape[1]])
+        elements += batch.size
+    if not np.array_equal(np.sort(np.concatenate(found)), np.sort(expected)):
+        raise DeliveryError("an epoch did not hold every sequence once")
+    if np.isin(found[0], expected[:SORT_WINDOW]).all():
+        raise DeliveryError("an epoch was not shuffled")
+    if (padding := 1 - len(values) / elements) > MOST_PADDING:
+        raise DeliveryError(f"an epoch was {padding:.0%} padding, so it was not sorted by length")
 
 
 def _fingerprints(rows: np.ndarray) -> np.ndarray:

@@ -13,6 +13,10 @@ IMAGE_COUNT = 4_000
 ROWS_SHAPE = (8_000, 3, 224, 224)
 TINY_SHAPE = (1_000_000, 64)
 HANDOFF_SHAPE = (4_000, 64)
+SEQUENCE_COUNT = 126_000
+LONGEST = 2_048
+COPIES = 10
+VALUES, OFFSETS = "values.npy", "offsets.npy"
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringfeed-dev/bench"
 
@@ -56,6 +60,39 @@ def handoff() -> Path:
     return _once("handoff.npy", write)
 
 
+def tokens() -> Path:
+    """A dictionary's entries as int32 token ids, end to end, and their offsets."""
+
+    def write(folder: Path) -> None:
+        from benches import dictionary
+
+        sequences = dictionary.sequences(LONGEST)[:SEQUENCE_COUNT]
+        _save_sequences(folder, np.concatenate(sequences), np.array([*map(len, sequences)]))
+
+    return _once("tokens", write)
+
+
+def more_tokens() -> Path:
+    """Copies of `tokens`, so that only the amount differs."""
+
+    def write(folder: Path) -> None:
+        values, offsets = load_sequences(tokens())
+        _save_sequences(folder, np.tile(values, COPIES), np.tile(np.diff(offsets), COPIES))
+
+    return _once("more-tokens", write)
+
+
+def load_sequences(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The values, mapped copy-on-write because mlx-data refuses read-only arrays, and offsets."""
+    return np.asarray(np.load(folder / VALUES, mmap_mode="c")), np.load(folder / OFFSETS)
+
+
+def _save_sequences(folder: Path, values: np.ndarray, lengths: np.ndarray) -> None:
+    folder.mkdir()
+    np.save(folder / VALUES, values)
+    np.save(folder / OFFSETS, np.cumulative_sum(lengths, include_initial=True))
+
+
 def write_sparse(path: Path, samples: int) -> None:
     """Writes a .npy of one-byte rows that takes no room on disk."""
     open_memmap(path, mode="w+", dtype=np.uint8, shape=(samples, 1))
@@ -63,7 +100,7 @@ def write_sparse(path: Path, samples: int) -> None:
 
 def files_in(path: Path) -> list[Path]:
     """The files under a folder, or the file itself."""
-    return sorted(path.glob("*/*")) if path.is_dir() else [path]
+    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
 
 
 def mean_file_size(path: Path) -> float:
@@ -91,4 +128,4 @@ def _once(name: str, write: Callable[[Path], None]) -> Path:
 
 
 if __name__ == "__main__":
-    print(images(), rows(), tiny(), handoff(), sep="\n")
+    print(images(), rows(), tiny(), handoff(), tokens(), more_tokens(), sep="\n")

@@ -1,8 +1,6 @@
 """Cuts an ImageNet-like folder of JPEGs out of real photographs."""
 
 import random
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from itertools import pairwise
@@ -10,8 +8,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from benches import debian
+
 CLASSES = 20
-MATE_FOLDER = Path("usr/share/backgrounds/mate/nature")
 SKIMAGE_PHOTOS = (
     "astronaut.png",
     "chelsea.png",
@@ -71,16 +70,5 @@ def _open(path: Path) -> Image.Image:
 
 
 def _wallpapers() -> list[Image.Image]:
-    """The photographs of `mate-backgrounds`: the installed ones, or those in its package."""
-    if installed := sorted(("/" / MATE_FOLDER).glob("*.jpg")):
-        return [_open(path) for path in installed]
-    with tempfile.TemporaryDirectory() as root:
-        try:
-            subprocess.run(["apt-get", "download", "mate-backgrounds"], cwd=root, check=True)
-            subprocess.run(["dpkg", "-x", *Path(root).glob("*.deb"), root], check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise SystemExit(
-                f"cannot fetch mate-backgrounds ({error}); run `apt-get update`, or install "
-                f"the package so that its photographs are in /{MATE_FOLDER}"
-            ) from error
-        return [_open(path) for path in sorted((root / MATE_FOLDER).glob("*.jpg"))]
+    with debian.files("mate-backgrounds", "usr/share/backgrounds/mate/nature/*.jpg") as paths:
+        return [_open(path) for path in paths]

@@ -1,4 +1,4 @@
-"""Measures what only ringfeed has a target for: its memory, its start and its idle load.
+"""Measures what only ringfeed has a target for: memory, start, idle load, packing and scale.
 
 Each function expects a fresh process.
 """
@@ -10,15 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import psutil
+
 import ringfeed
 from benches import consumer, daemon, data, usage
 from benches.contenders import Setup, ringfeed_loader
-from benches.workloads import IMAGES, ROWS, TINY, WARM_UP_SECONDS, WINDOW_SECONDS, Workload
+from benches.workloads import IMAGES, ROWS, TINY, TOKENS, WARM_UP_SECONDS, WINDOW_SECONDS, Workload
 
 BILLION = 1_000_000_000
 LATER_EPOCHS = 3
 IDLE_SECONDS = 3.0
 SETTLE_SECONDS = 0.5
+PACE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,44 @@ def memory(workload: Workload, workers: int | None) -> Memory:
         late = usage.memory_bytes(usage.family()) - interpreter
         rings = server.status()["memory"]["used_bytes"]
         return Memory(early, late, between, rings, len(server.pids()))
+
+
+@dataclass(frozen=True)
+class Pace:
+    rate: float
+    memory: int
+    """In bytes, as in `Memory`."""
+    index: int
+    """The size of the index that the daemon has mapped."""
+
+
+def pace(workload: Workload, workers: int | None) -> Pace:
+    with daemon.serve(workers) as server:
+        interpreter = usage.memory_bytes([os.getpid()])
+        epochs = ringfeed_loader.load(Setup(workload, workers or usage.cores(), server.socket))
+        consumer.run_epochs(epochs, workload, seconds=PACE_SECONDS / 4)
+        start = time.perf_counter()
+        count = consumer.run_epochs(epochs, workload, seconds=PACE_SECONDS)
+        seconds = time.perf_counter() - start
+        used = usage.memory_bytes(usage.family()) - interpreter
+        maps = psutil.Process(server.pids()[0]).memory_maps()
+        index = sum(mapping.size for mapping in maps if "memfd:ringfeed-index" in mapping.path)
+    return Pace(count * workload.units() / seconds, used, index)
+
+
+def packed_share(workers: int | None) -> float:
+    """The share of an epoch's packed rows that is real tokens."""
+    batch = {"pack": data.LONGEST, "size": TOKENS.batch_size // data.LONGEST}
+    real = elements = 0
+    with daemon.serve(workers) as server:
+        spec = ringfeed_loader.ragged_spec(TOKENS.path(), batch)
+        with ringfeed.Loader(spec, socket=str(server.socket)) as loader:
+            for rows in loader:
+                real += np.count_nonzero(rows["x"])
+                elements += rows["x"].size
+    if real != TOKENS.units():
+        raise consumer.DeliveryError(f"a packed epoch had {real} tokens, not {TOKENS.units()}")
+    return real / elements
 
 
 def start_of_billion(workers: int | None) -> float:

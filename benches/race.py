@@ -33,10 +33,8 @@ def run(
         for name, measure, subject in trials:
             result = isolate.call(measure, subject, workers)
             results[name].append(result)
-            print(
-                f"{workload.name}, round {number} of {rounds}: {name} {result.rate:,.0f} samples/s",
-                file=sys.stderr,
-            )
+            rate = f"{result.rate:,.0f} {workload.unit}/s"
+            print(f"{workload.name}, round {number} of {rounds}: {name} {rate}", file=sys.stderr)
     return {name: _score(found) for name, found in results.items()}
 
 

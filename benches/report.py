@@ -32,7 +32,7 @@ def scores(workload: Workload, found: dict[str, Score]) -> str:
         lead = found[RINGFEED].median.rate / result.rate if RINGFEED in found else None
         return {
             "Contender": name,
-            "Samples/s": units.rate(result.rate),
+            f"{workload.unit.capitalize()}/s": units.rate(result.rate),
             "Range": f"{units.rate(score.lowest_rate)}-{units.rate(score.highest_rate)}",
             "ringfeed's lead": f"{units.number(lead)} x" if lead and name != RINGFEED else "",
             "CPU-s per 1,000": units.number(result.cpu_seconds),
@@ -42,12 +42,7 @@ def scores(workload: Workload, found: dict[str, Score]) -> str:
             "p99 wait": units.duration(result.p99_wait_seconds),
         }
 
-    path = workload.path()
-    kind = f"files of mean {data.mean_file_size(path) / 1000:.0f} KB" if path.is_dir() else "rows"
-    title = (
-        f"**{workload.name}**: {workload.summary}. "
-        f"{workload.samples:,} {kind}, in batches of {workload.batch_size}."
-    )
+    title = f"**{workload.name}**: {workload.summary}. {_amounts(workload)}."
     return f"{title}\n\n{_table([row(name, score) for name, score in found.items()])}"
 
 
@@ -62,6 +57,14 @@ def verdicts(found: list[Verdict]) -> str:
         for verdict in found
     ]
     return f"**Targets**\n\n{_table(rows)}"
+
+
+def _amounts(workload: Workload) -> str:
+    path, size = workload.path(), f"{workload.batch_size:,}"
+    kind = f"files of mean {data.mean_file_size(path) / 1000:.0f} KB" if path.is_dir() else "rows"
+    if workload.ragged:
+        kind, size = f"sequences with {workload.units():,} tokens", f"at most {size} elements"
+    return f"{workload.samples:,} {kind}, in batches of {size}"
 
 
 def _table(rows: list[dict[str, str]]) -> str:

@@ -2,21 +2,31 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from statistics import median
 
 from benches import data, isolate, memcpy
-from benches.contenders import ENTRIES, RINGFEED, TORCH_WORKERS, TORCH_WORKERS_GETITEMS
+from benches.contenders import (
+    ENTRIES,
+    MLX_DATA,
+    OURS,
+    RINGFEED,
+    RINGFEED_WINDOWED,
+    TORCH_WORKERS,
+    TORCH_WORKERS_GETITEMS,
+)
 from benches.race import Score
-from benches.units import MB, duration, megabytes
-from benches.workloads import HANDOFF, IMAGES, ROWS, TINY, Workload
+from benches.units import MB, duration, megabytes, rate
+from benches.workloads import HANDOFF, IMAGES, MORE_TOKENS, ROWS, TINY, TOKENS, Workload
 
 PROCESS_BYTES = 40 * MB
 SAMPLE_BYTES = 64
 FLAT_BYTES = 1 * MB
 START_SECONDS = 0.3
 IDLE_SHARE = 0.01
+PACKED_SHARE = 0.99
+DRIFT = 0.15
 
 
 @dataclass(frozen=True)
@@ -29,13 +39,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Lead:
-    """ringfeed's rate must be above `factor` times that of the fastest of `rivals`."""
+    """The rate of `ours` must be above `factor` times that of the fastest of `rivals`."""
 
     workload: Workload
     target: str
     factor: float
     rivals: tuple[str, ...] = ()
     """Every peer, if empty."""
+    ours: str = RINGFEED
 
 
 LEADS = (
@@ -44,18 +55,20 @@ LEADS = (
     Lead(ROWS, "8 x torch with workers", 8, (TORCH_WORKERS, TORCH_WORKERS_GETITEMS)),
     Lead(TINY, "ahead of the fastest peer", 1),
     Lead(HANDOFF, "50 x less time a batch than torch with workers", 50, (TORCH_WORKERS,)),
+    Lead(TOKENS, "planned: 3 x the fastest peer", 3),
+    Lead(TOKENS, "windowed: 2 x mlx-data", 2, (MLX_DATA,), RINGFEED_WINDOWED),
 )
 
 
 def speed(workload: Workload, scores: dict[str, Score]) -> Iterator[Verdict]:
     rates = {name: score.median.rate for name, score in scores.items()}
-    peers = {entry.contender for entry in ENTRIES if entry.workload == workload} - {RINGFEED}
+    peers = {entry.contender for entry in ENTRIES if entry.workload == workload} - OURS
     for lead in LEADS:
         rivals = lead.rivals or peers
-        if lead.workload != workload or not {RINGFEED, *rivals} <= rates.keys():
+        if lead.workload != workload or not {lead.ours, *rivals} <= rates.keys():
             continue
         rival = max(rivals, key=rates.__getitem__)
-        ratio = rates[RINGFEED] / rates[rival]
+        ratio = rates[lead.ours] / rates[rival]
         measured = f"{ratio:.2f} x {rival}"
         if workload == HANDOFF:
             measured = (
@@ -122,7 +135,44 @@ def idle(rounds: int, workers: int | None) -> Iterator[Verdict]:
     yield Verdict("idle", target, f"{share:.3%}", share < IDLE_SHARE)
 
 
-PROBES = {"memory": memory, "start": start, "idle": idle}
+def packing(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    """One round is enough, because the rows are the same every time."""
+    from benches import probes
+
+    share = isolate.call(probes.packed_share, workers)
+    target = f"rows of {data.LONGEST:,} at least {PACKED_SHARE:.0%} full"
+    yield Verdict("packing", target, f"{share:.2%}", share >= PACKED_SHARE)
+
+
+def scale(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    from benches import probes
+
+    def run(workload: Workload) -> probes.Pace:
+        data.warm(workload.path())
+        return isolate.call(probes.pace, workload, workers)
+
+    found = [(run(TOKENS), run(MORE_TOKENS)) for _ in range(rounds)]
+    less, more = (
+        probes.Pace(*map(median, zip(*map(astuple, paces), strict=True)))
+        for paces in zip(*found, strict=True)
+    )
+    subject, ratio = f"scale, {data.COPIES} x the tokens", more.rate / less.rate
+    yield Verdict(
+        subject,
+        f"the same rate, within the drift of {DRIFT:.0%}",
+        f"{ratio:.2f} x: {rate(more.rate)} against {rate(less.rate)}",
+        ratio > 1 - DRIFT,
+    )
+    growth, index = more.memory - less.memory, more.index - less.index
+    yield Verdict(
+        subject,
+        f"memory grows by the index's {index / MB:.1f} MB, and under {megabytes(FLAT_BYTES)} more",
+        f"{growth / MB:+.1f} MB",
+        growth < index + FLAT_BYTES,
+    )
+
+
+PROBES = {"memory": memory, "start": start, "idle": idle, "packing": packing, "scale": scale}
 
 
 def _name_bytes(path: Path) -> int:

@@ -11,7 +11,7 @@ from itertools import chain, takewhile
 import numpy as np
 
 from benches import consumer, daemon, usage
-from benches.contenders import RINGFEED, Entry, Epochs, Setup
+from benches.contenders import OURS, Entry, Epochs, Setup
 from benches.workloads import WARM_UP_SECONDS, WINDOW_SECONDS, Workload
 
 MEMORY_SECONDS = 0.6
@@ -21,7 +21,7 @@ MEMORY_INTERVAL_SECONDS = 0.02
 @dataclass(frozen=True)
 class Result:
     rate: float
-    """Samples per second."""
+    """The workload's units per second."""
     cpu_seconds: float
     """Per 1,000 samples, over all processes."""
     memory_bytes: float | None = None
@@ -33,7 +33,7 @@ class Result:
 def measure(entry: Entry, workers: int | None) -> Result:
     """Call this in a fresh process: it counts all the process's descendants as the loader's."""
     make, workload = entry.factory(), entry.workload
-    with daemon.serve(workers) if entry.contender == RINGFEED else nullcontext() as server:
+    with daemon.serve(workers) if entry.contender in OURS else nullcontext() as server:
         setup = Setup(workload, workers or usage.cores(), server.socket if server else None)
         waits = array("d")
         cpu, start = usage.cpu_seconds(usage.family()), time.perf_counter()
@@ -52,10 +52,8 @@ def measure(entry: Entry, workers: int | None) -> Result:
         median_wait, p99_wait = np.percentile(waits, (50, 99))
         del waits
         memory = _peak_memory(epochs, workload)
-    samples = count * workload.samples
-    return Result(
-        samples / seconds, cpu / samples * 1000, memory, first_batch, median_wait, p99_wait
-    )
+    rate, samples = count * workload.units() / seconds, count * workload.samples
+    return Result(rate, cpu / samples * 1000, memory, first_batch, median_wait, p99_wait)
 
 
 def _warm_up(epochs: Epochs, workload: Workload) -> float:
@@ -66,7 +64,8 @@ def _warm_up(epochs: Epochs, workload: Workload) -> float:
     first_wait = time.perf_counter() - start
     batches = chain([first.copy()], batches)
     del first  # A batch that is kept may hold a loader's buffer.
-    consumer.check_rows(batches, workload)
+    check = consumer.check_sequences if workload.ragged else consumer.check_rows
+    check(batches, workload)
     left = start + WARM_UP_SECONDS - time.perf_counter()
     consumer.run_epochs(epochs, workload, seconds=left, count=0)
     return first_wait

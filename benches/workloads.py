@@ -1,7 +1,7 @@
 """The workloads: what every contender must deliver, and over which window it is timed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benches import data
@@ -9,6 +9,7 @@ from benches import data
 CROP = 224
 CROP_SCALE = (0.08, 1.0)
 CROP_RATIO = (3 / 4, 4 / 3)
+SORT_WINDOW = 10_000
 
 # Both spans are rounded up to whole epochs.
 WARM_UP_SECONDS = 1.0
@@ -27,6 +28,16 @@ class Workload:
     batch_size: int
     first_epoch: bool = False
     """Time the first epoch from the making of the loader, instead of a window after a warm-up."""
+    ragged: bool = False
+    """The samples are sequences, and `batch_size` is the most elements, padding included."""
+
+    @property
+    def unit(self) -> str:
+        return "tokens" if self.ragged else "samples"
+
+    def units(self) -> int:
+        """What an epoch adds to the rate. Padding does not count."""
+        return len(data.load_sequences(self.path())[0]) if self.ragged else self.samples
 
 
 IMAGES = Workload(
@@ -66,5 +77,16 @@ HANDOFF = Workload(
     dtype="float32",
     batch_size=1,
 )
+TOKENS = Workload(
+    name="tokens",
+    summary=f"shuffled, sorted by length in windows of {SORT_WINDOW:,}, padded",
+    path=data.tokens,
+    samples=data.SEQUENCE_COUNT,
+    sample_shape=(),
+    dtype="int32",
+    batch_size=16_384,
+    ragged=True,
+)
+MORE_TOKENS = replace(TOKENS, path=data.more_tokens, samples=data.COPIES * TOKENS.samples)
 
-WORKLOADS = {workload.name: workload for workload in (IMAGES, ROWS, TINY, HANDOFF)}
+WORKLOADS = {workload.name: workload for workload in (IMAGES, ROWS, TINY, HANDOFF, TOKENS)}

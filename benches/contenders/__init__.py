@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benches.workloads import HANDOFF, IMAGES, ROWS, TINY, Workload
+from benches.workloads import HANDOFF, IMAGES, ROWS, TINY, TOKENS, Workload
 
 Epochs = Callable[[], Iterator[np.ndarray]]
 """Each call starts a newly shuffled epoch, and yields each batch's main field, contiguous."""
@@ -42,6 +42,8 @@ class Entry:
 
 
 RINGFEED = "ringfeed"
+RINGFEED_WINDOWED = "ringfeed-windowed"
+OURS = frozenset({RINGFEED, RINGFEED_WINDOWED})
 TORCH_WORKERS = "torch-workers"
 TORCH_WORKERS_GETITEMS = "torch-workers-getitems"
 TORCH_INLINE = "torch-inline"
@@ -66,4 +68,9 @@ ENTRIES = (
     Entry(MLX_DATA, TINY, "mlx_data:arrays", {"take": True, "extra_workers": -1, "prefetch": 16}),
     Entry(RINGFEED, HANDOFF, "ringfeed_loader:load"),
     Entry(TORCH_WORKERS, HANDOFF, "torch_arrays:per_sample"),
+    Entry(RINGFEED, TOKENS, "ringfeed_loader:load"),
+    Entry(RINGFEED_WINDOWED, TOKENS, "ringfeed_loader:load", {"lengths": "on_load"}),
+    Entry(TORCH_WORKERS_GETITEMS, TOKENS, "torch_tokens:workers", {"prefetch": 8}),
+    Entry(TORCH_INLINE_SLICES, TOKENS, "torch_tokens:inline"),
+    Entry(MLX_DATA, TOKENS, "mlx_data:tokens"),
 )

@@ -1,13 +1,15 @@
 """mlx-data's pipelines, which run on threads in the trainer's process."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from operator import itemgetter
 
 import mlx.data as dx
 import numpy as np
 
+from benches import data
 from benches.contenders import Epochs, Setup
-from benches.workloads import CROP, CROP_RATIO, CROP_SCALE
+from benches.workloads import CROP, CROP_RATIO, CROP_SCALE, SORT_WINDOW
 
 
 def images(
@@ -55,5 +57,25 @@ def arrays(setup: Setup, take: bool = False, extra_workers: int = 0, prefetch: i
         else:
             batches = samples.shuffle().batch(size)
         return map(itemgetter("x"), batches.to_stream().prefetch(prefetch * threads, threads))
+
+    return epoch
+
+
+def tokens(setup: Setup, extra_workers: int = 0, prefetch: int = 0) -> Epochs:
+    """The threads read the next window. Without `prefetch`, the loop's own thread pads."""
+    budget, threads = setup.workload.batch_size, setup.workers_plus(extra_workers)
+    values, offsets = data.load_sequences(setup.workload.path())
+    samples = dx.buffer_from_vector([{"x": values[start:end]} for start, end in pairwise(offsets)])
+
+    def epoch() -> Iterator[np.ndarray]:
+        stream = samples.shuffle().to_stream()
+        batches = stream.dynamic_batch(SORT_WINDOW, "x", budget, shuffle=True, num_threads=threads)
+        if prefetch:
+            batches = batches.prefetch(prefetch * threads, threads)
+        try:
+            yield from map(itemgetter("x"), batches)
+        finally:
+            # A stream that is freed while it reads ahead can hang for good. This waits for it.
+            batches.reset()
 
     return epoch

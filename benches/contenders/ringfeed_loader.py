@@ -5,17 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import ringfeed
+from benches import data
 from benches.contenders import Epochs, Setup
-from benches.workloads import CROP, IMAGES, Workload
+from benches.workloads import CROP, IMAGES, SORT_WINDOW, Workload
 
 
-def load(setup: Setup, **stream_keys: Any) -> Epochs:
-    loader = ringfeed.Loader(spec(setup.workload) | stream_keys, socket=str(setup.socket))
+def load(setup: Setup, lengths: str | None = None, **stream_keys: Any) -> Epochs:
+    stream = spec(setup.workload) | stream_keys
+    if lengths:
+        stream["batch"]["lengths"] = lengths
+    loader = ringfeed.Loader(stream, socket=str(setup.socket))
     field = itemgetter("image" if setup.workload == IMAGES else "x")
     return lambda: map(field, loader)
 
 
 def spec(workload: Workload) -> dict[str, Any]:
+    if workload.ragged:
+        batch = {"key": "x", "max_elements": workload.batch_size, "window": SORT_WINDOW}
+        return ragged_spec(workload.path(), batch)
     if workload != IMAGES:
         return array_spec(workload.path(), workload.batch_size)
     return {
@@ -29,6 +36,11 @@ def spec(workload: Workload) -> dict[str, Any]:
         ],
         "batch": {"size": workload.batch_size},
     }
+
+
+def ragged_spec(folder: Path, batch: dict[str, Any]) -> dict[str, Any]:
+    files = {"values": str(folder / data.VALUES), "offsets": str(folder / data.OFFSETS)}
+    return {"source": {"kind": "ragged", **files, "field": "x"}, "shuffle": True, "batch": batch}
 
 
 def array_spec(path: Path, batch_size: int) -> dict[str, Any]:
