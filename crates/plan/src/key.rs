@@ -9,6 +9,8 @@ pub enum Purpose {
     Shuffle = 1,
     /// Parts: seed, epoch, sample, occurrence, op.
     Op = 2,
+    /// A window's batches or packed rows. Parts: seed, epoch, the window's first position.
+    Units = 16,
 }
 
 /// 2^64 divided by the golden ratio.

@@ -4,16 +4,25 @@
 
 #![forbid(unsafe_code)]
 
-mod fixed;
+mod chunks;
+mod epoch;
+mod form;
 mod group;
+mod item;
 mod key;
 mod order;
+mod rank;
+mod rules;
 mod shuffle;
 mod views;
 
-pub use fixed::{BatchPlan, FixedPlan, Last, Rank, RankError};
+pub use chunks::{BatchRule, Chunks, ChunksError, MAX_ROWS, Strategy};
+pub use epoch::{Epoch, Windows, unsighted_items, unsighted_steps};
 pub use group::{Group, GroupFull};
+pub use item::{Candidate, Chunk, Content, Dropped, Fate, Item, Segment};
 pub use key::{Purpose, hash_bytes, key};
 pub use order::{Order, Pick};
+pub use rank::{Rank, RankError};
+pub use rules::{Batching, Dynamic, Last, MAX_WINDOW, Outliers, Overlong, Packing, Rules};
 pub use shuffle::Permutation;
 pub use views::{MAX_LISTED, Part, Selection, TooMany};

@@ -3,12 +3,17 @@
 //! A spec is JSON whatever it was written in. The coordinator reads the keys that shape the plan;
 //! `source` and `ops` stay opaque until a worker reads them.
 
+mod batch;
 mod error;
+mod fields;
 mod file;
+mod recipe;
 mod stream;
 mod table;
 
 pub use error::{Key, SpecError};
+pub use fields::LayoutKeys;
 pub use file::{JobFile, Origin};
-pub use stream::{LengthsWanted, MAX_PREFETCH, Recipe, StreamSpec};
+pub use recipe::{LengthsWanted, Recipe};
+pub use stream::{MAX_PREFETCH, StreamSpec};
 pub use table::{Entry, Table, parse_size};

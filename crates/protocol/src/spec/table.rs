@@ -171,6 +171,15 @@ impl<'a> Table<'a> {
         self.get(name).map_or(Ok(default), |entry| read(&entry))
     }
 
+    /// What `read` makes of `name`, unless it is left out.
+    pub fn maybe<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&Entry<'a>) -> Result<T, SpecError>,
+    ) -> Result<Option<T>, SpecError> {
+        self.get(name).as_ref().map(read).transpose()
+    }
+
     /// Every key and its value, in the order written.
     pub fn entries(&self) -> impl Iterator<Item = (&'a str, Entry<'a>)> + '_ {
         let entries = self.entries.iter();

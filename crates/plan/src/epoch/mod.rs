@@ -1,0 +1,80 @@
+//! One rank's view of one epoch: a state machine that is fed windows of samples and gives items.
+//!
+//! An epoch is one list of batches, and each step hands the next `world_size` of them to the ranks
+//! in order. What is too little for a whole step is spread evenly or dropped, never repeated.
+
+mod outbox;
+mod sighted;
+mod step;
+mod unsighted;
+mod windows;
+
+use self::sighted::Sighted;
+use self::unsighted::{Schedule, Unsighted};
+pub use self::windows::Windows;
+use crate::{Batching, Candidate, Item, Rank, Rules};
+
+/// Why an epoch of `steps_per_epoch` steps ends early.
+const BARREN: &str = "a whole pass over the source gives no batch, so steps_per_epoch cannot be \
+                      reached; see that it has samples and that not all are filtered or dropped";
+
+#[derive(Debug)]
+pub struct Epoch<T: Clone>(View<T>);
+
+#[derive(Debug)]
+enum View<T> {
+    Sighted(Box<Sighted<T>>),
+    Unsighted(Box<Unsighted<T>>),
+}
+
+impl<T: Clone> Epoch<T> {
+    /// The plan for an order of `len` samples.
+    ///
+    /// `sighted` says that batches or `step_elements` depend on shapes or filters, so every rank is
+    /// fed every window; rules that need shapes imply it. Otherwise the plan asks for this rank's
+    /// positions alone, at a cost that depends on neither the world size nor the position.
+    pub fn new(rules: &Rules, len: u64, epoch: u64, rank: Rank, sighted: bool) -> Epoch<T> {
+        let is_fixed = matches!(rules.batching, Batching::Fixed { .. });
+        Epoch(if sighted || !is_fixed || !rules.pad_to.is_empty() {
+            View::Sighted(Box::new(Sighted::new(rules, len, epoch, rank)))
+        } else {
+            View::Unsighted(Box::new(Unsighted::new(rules, len, rank)))
+        })
+    }
+
+    /// The positions to feed, from the epoch's first window on. No window is empty, and none
+    /// depends on what is fed, so they can be loaded ahead.
+    pub fn windows(&self) -> Windows {
+        match &self.0 {
+            View::Sighted(epoch) => epoch.windows(),
+            View::Unsighted(epoch) => epoch.windows(),
+        }
+    }
+
+    /// Takes the next window, whole. Call it only when [`pop`](Epoch::pop) gave `None`.
+    pub fn feed(&mut self, window: Vec<Candidate<T>>) {
+        match &mut self.0 {
+            View::Sighted(epoch) => epoch.feed(window),
+            View::Unsighted(epoch) => epoch.feed(window),
+        }
+    }
+
+    /// The next item, or `None` until more is fed. Exactly one item has `ends_epoch`, and nothing
+    /// follows it.
+    pub fn pop(&mut self) -> Option<Item<T>> {
+        match &mut self.0 {
+            View::Sighted(epoch) => epoch.pop(),
+            View::Unsighted(epoch) => epoch.pop(),
+        }
+    }
+}
+
+/// The chunks that `rank` gets in an epoch that is not sighted.
+pub fn unsighted_items(rules: &Rules, len: u64, rank: Rank) -> u64 {
+    Schedule::new(rules, len, rank).items(rules)
+}
+
+/// The steps that `rank` takes in an epoch that is not sighted.
+pub fn unsighted_steps(rules: &Rules, len: u64, rank: Rank) -> u64 {
+    Schedule::new(rules, len, rank).steps
+}

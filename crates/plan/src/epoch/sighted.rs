@@ -1,0 +1,193 @@
+//! An epoch that is planned from the samples themselves. Every rank plans all of it, and keeps its
+//! own batches.
+
+use std::ops::Range;
+
+use super::outbox::Outbox;
+use super::step::Step;
+use super::{BARREN, Windows};
+use crate::form::{Former, Ledger, Occasion, Refusal};
+use crate::{Batching, Candidate, Content, Item, Last, MAX_WINDOW, Purpose, Rank, Rules, key};
+
+/// Members dealt in one go. An ordinary window is dealt as soon as it is fed, which lets go of other
+/// ranks' samples, while the rows of a huge split sample are made only as they are asked for.
+const STRIDE: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Hungry,
+    /// The former may have more units of the window.
+    Dealing,
+    Ended,
+}
+
+#[derive(Debug)]
+pub(super) struct Sighted<T> {
+    rules: Rules,
+    len: u64,
+    epoch: u64,
+    rank: Rank,
+    state: State,
+    unfed: Windows,
+    /// The positions that were fed last.
+    window: Range<u64>,
+    former: Former<T>,
+    ledger: Ledger,
+    /// Whether this pass over the source has given a unit.
+    is_fruitful: bool,
+    /// The members that the first pass made, once it is over. They are the first to be dealt.
+    first_pass: Option<u64>,
+    step: Step<T>,
+    /// The steps that were dealt, and their members over all ranks.
+    steps: u64,
+    dealt: u64,
+    outbox: Outbox<T>,
+}
+
+impl<T: Clone> Sighted<T> {
+    pub fn new(rules: &Rules, len: u64, epoch: u64, rank: Rank) -> Sighted<T> {
+        let cycles = rules.steps_per_epoch.is_some();
+        let mut sighted = Sighted {
+            rules: rules.clone(),
+            len,
+            epoch,
+            rank,
+            state: State::Hungry,
+            unfed: Windows::all(rules, len, rank),
+            window: 0..0,
+            former: Former::new(rules.batching),
+            ledger: Ledger::default(),
+            is_fruitful: false,
+            first_pass: None,
+            step: Step::new(),
+            steps: 0,
+            dealt: 0,
+            outbox: Outbox::new(rank, cycles),
+        };
+        let per_step = rules.per_step(rank);
+        if len == 0 {
+            sighted.end_pass();
+        } else if cycles && per_step > MAX_WINDOW.into() {
+            // A step is gathered whole, and a source that starts again puts no bound on it.
+            let why = format!(
+                "a step has {per_step} rows or batches over all ranks, and with steps_per_epoch it \
+                 may have at most {MAX_WINDOW}; lower batch.size or the world size"
+            );
+            sighted.refuse(Refusal { tag: None, why });
+        }
+        sighted
+    }
+
+    pub fn windows(&self) -> Windows {
+        Windows::all(&self.rules, self.len, self.rank)
+    }
+
+    pub fn feed(&mut self, window: Vec<Candidate<T>>) {
+        if self.state == State::Ended {
+            return;
+        }
+        assert_eq!(self.state, State::Hungry, "a window was fed before `pop` gave None");
+        let Some(positions) = self.unfed.next() else { return };
+        let shuffle = |seed| key(Purpose::Units, &[seed, self.epoch, positions.start]);
+        let occasion = Occasion {
+            shuffle: self.rules.shuffle.map(shuffle),
+            ends_pass: positions.end.is_multiple_of(self.len),
+        };
+        (self.window, self.state) = (positions, State::Dealing);
+        match self.former.feed(window, occasion, &self.rules, &mut self.ledger) {
+            Ok(()) => self.advance(),
+            Err(refusal) => self.refuse(refusal),
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Item<T>> {
+        loop {
+            match self.outbox.pop() {
+                None if self.state == State::Dealing => self.advance(),
+                item => return item,
+            }
+        }
+    }
+
+    /// Deals the window's units, up to a stride of members.
+    fn advance(&mut self) {
+        let per_step = self.rules.per_step(self.rank);
+        let mut drawn = 0;
+        while self.state == State::Dealing && drawn < STRIDE {
+            let before = self.step.members.len();
+            match self.former.draw(&mut self.step.members, &self.rules, &mut self.ledger) {
+                Ok(true) => {
+                    drawn += self.step.members.len() - before;
+                    self.is_fruitful = true;
+                    self.step.close_unit();
+                    if self.step.units() == per_step {
+                        self.deal();
+                    }
+                }
+                Ok(false) if self.window.end.is_multiple_of(self.len) => self.end_pass(),
+                Ok(false) => self.state = State::Hungry,
+                Err(refusal) => self.refuse(refusal),
+            }
+        }
+    }
+
+    fn deal(&mut self) {
+        self.dealt += self.step.members.len() as u64;
+        self.outbox.add_elements(self.step.elements());
+        self.step.deal(&self.rules, self.rank, |chunk| {
+            self.outbox.push(Content::Chunk(chunk), self.steps, self.ledger.dropped);
+        });
+        self.steps += 1;
+        if self.steps.is_multiple_of(self.rules.accumulate) {
+            self.outbox.close_group();
+        }
+        if self.rules.steps_per_epoch == Some(self.steps) {
+            self.end();
+        }
+    }
+
+    fn end_pass(&mut self) {
+        if self.rules.steps_per_epoch.is_none() {
+            self.last_step();
+            self.end();
+        } else if std::mem::take(&mut self.is_fruitful) {
+            self.first_pass = Some(self.owed());
+            self.state = State::Hungry;
+        } else {
+            self.refuse(Refusal { tag: None, why: BARREN.into() });
+        }
+    }
+
+    /// Deals or drops what is too little for a whole step.
+    fn last_step(&mut self) {
+        if self.rules.last == Last::Drop {
+            self.ledger.dropped.remainder += self.step.members.len() as u64;
+        } else if self.step.units() > 0 {
+            if let Batching::Dynamic(_) = self.rules.batching {
+                self.step.halve(self.rank.world_size().into());
+            }
+            self.deal();
+        }
+    }
+
+    /// The members of the first pass that nothing but the epoch's end keeps from being dealt.
+    fn owed(&self) -> u64 {
+        let Ledger { dropped, failed, extra } = self.ledger;
+        self.first_pass.unwrap_or_else(|| {
+            self.len.saturating_add(extra).saturating_sub(dropped.total() + failed)
+        })
+    }
+
+    fn refuse(&mut self, Refusal { tag, why }: Refusal<T>) {
+        self.outbox.push(Content::Refused { tag, why }, self.steps, self.ledger.dropped);
+        self.end();
+    }
+
+    fn end(&mut self) {
+        self.ledger.dropped.unread = self.owed().saturating_sub(self.dealt);
+        self.outbox.end(self.ledger.dropped);
+        self.state = State::Ended;
+        // Lets go of the samples that no step took.
+        (self.former, self.step) = (Former::new(self.rules.batching), Step::new());
+    }
+}

@@ -1,0 +1,96 @@
+//! The keys of a stream that workers read.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Entry, Key, SpecError, Table};
+
+/// The part of a spec that workers read: how an index becomes a sample.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    #[serde(with = "json_text")]
+    source: Value,
+    #[serde(with = "json_text")]
+    ops: Value,
+    #[serde(with = "json_text")]
+    select: Value,
+    lengths: LengthsWanted,
+    seed: u64,
+    /// Not a `PathBuf`, which serde writes only if it is UTF-8.
+    base: OsString,
+}
+
+/// What the plan wants to know of the samples' shapes before they are loaded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LengthsWanted {
+    /// `lengths = "on_load"`.
+    None,
+    /// Whatever the source can tell without loading, and which samples the ops filter out.
+    IfKnown,
+    /// Also the shapes of the key field, even if they must be measured. With no name, the key is
+    /// the only array whose shape varies, or else the only field.
+    Key(Option<String>),
+}
+
+impl Recipe {
+    pub(super) fn parse(
+        stream: &Table<'_>,
+        lengths: LengthsWanted,
+        base: PathBuf,
+    ) -> Result<Recipe, SpecError> {
+        let list =
+            |name| stream.get(name).map_or(Value::Array(Vec::new()), |all| all.value.clone());
+        Ok(Recipe {
+            source: stream.require("source")?.value.clone(),
+            ops: list("ops"),
+            select: list("select"),
+            lengths,
+            seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
+            base: base.into(),
+        })
+    }
+
+    /// The list of index views, which may be empty.
+    pub fn select(&self) -> Entry<'_> {
+        Entry { key: Key::of(&["select"]), value: &self.select }
+    }
+
+    pub fn lengths(&self) -> &LengthsWanted {
+        &self.lengths
+    }
+
+    pub fn source(&self) -> Entry<'_> {
+        Entry { key: Key::of(&["source"]), value: &self.source }
+    }
+
+    /// The list of ops, which may be empty.
+    pub fn ops(&self) -> Entry<'_> {
+        Entry { key: Key::of(&["ops"]), value: &self.ops }
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The absolute folder at which relative paths start.
+    pub fn base(&self) -> &Path {
+        Path::new(&self.base)
+    }
+}
+
+/// bincode cannot read a value that describes itself, so JSON crosses as text.
+mod json_text {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use serde_json::Value;
+
+    pub fn serialize<S: Serializer>(value: &Value, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&value.to_string())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Value, D::Error> {
+        serde_json::from_str(&String::deserialize(input)?).map_err(D::Error::custom)
+    }
+}
