@@ -41,7 +41,7 @@ impl<'a> Merged<'a> {
     }
 
     /// Adds a sample, and returns the group's cost.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, shape: &[usize]) -> u64 {
         let concat = self.concat;
         let merge = |axis: usize, so_far: usize, extent: usize| {

@@ -40,13 +40,16 @@ impl<T> Grouper<T> {
 
     pub fn feed(
         &mut self,
-        mut window: Vec<Candidate<T>>,
+        window: Vec<Candidate<T>>,
         occasion: Occasion,
         rules: &Rules,
         ledger: &mut Ledger,
     ) -> Result<(), Refusal<T>> {
-        window.append(&mut self.carried);
-        self.pool = window.into_iter().map(Some).collect();
+        // A copy into the old buffer is cheaper than keeping the window's: the allocator would
+        // return the old one's pages, and the next window would fault them in again.
+        self.pool.clear();
+        self.pool.extend(window.into_iter().map(Some));
+        self.pool.extend(self.carried.drain(..).map(Some));
         self.listed.clear();
         self.batches.clear();
         self.windows = if occasion.ends_pass { 0 } else { self.windows + 1 };
