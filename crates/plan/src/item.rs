@@ -72,7 +72,7 @@ pub struct Segment {
     pub len: usize,
 }
 
-/// Samples that were not delivered, by reason. Each piece of a split sample counts as one.
+/// Samples that were not delivered, by reason. A split sample counts with its first piece.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dropped {
     /// Too few for a last step, under `last = "drop"`.

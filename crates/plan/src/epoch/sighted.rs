@@ -35,10 +35,10 @@ pub(super) struct Sighted<T> {
     ledger: Ledger,
     /// Whether this pass over the source has given a unit.
     is_fruitful: bool,
-    /// The members that the first pass made, once it is over. They are the first to be dealt.
+    /// The samples that the first pass batched, once it is over. They are the first to be dealt.
     first_pass: Option<u64>,
     step: Step<T>,
-    /// The steps that were dealt, and their members over all ranks.
+    /// The steps that were dealt, and their samples over all ranks.
     steps: u64,
     dealt: u64,
     outbox: Outbox<T>,
@@ -132,7 +132,7 @@ impl<T: Clone> Sighted<T> {
     }
 
     fn deal(&mut self) {
-        self.dealt += self.step.members.len() as u64;
+        self.dealt += self.step.samples();
         self.outbox.add_elements(self.step.elements());
         self.step.deal(&self.rules, self.rank, |chunk| {
             self.outbox.push(Content::Chunk(chunk), self.steps, self.ledger.dropped);
@@ -161,7 +161,7 @@ impl<T: Clone> Sighted<T> {
     /// Deals or drops what is too little for a whole step.
     fn last_step(&mut self) {
         if self.rules.last == Last::Drop {
-            self.ledger.dropped.remainder += self.step.members.len() as u64;
+            self.ledger.dropped.remainder += self.step.samples();
         } else if self.step.units() > 0 {
             if let Batching::Dynamic(_) = self.rules.batching {
                 self.step.halve(self.rank.world_size().into());
@@ -170,12 +170,10 @@ impl<T: Clone> Sighted<T> {
         }
     }
 
-    /// The members of the first pass that nothing but the epoch's end keeps from being dealt.
+    /// The samples of the first pass that nothing but the epoch's end keeps from being dealt.
     fn owed(&self) -> u64 {
-        let Ledger { dropped, failed, extra } = self.ledger;
-        self.first_pass.unwrap_or_else(|| {
-            self.len.saturating_add(extra).saturating_sub(dropped.total() + failed)
-        })
+        let Ledger { dropped, failed } = self.ledger;
+        self.first_pass.unwrap_or_else(|| self.len.saturating_sub(dropped.total() + failed))
     }
 
     fn refuse(&mut self, Refusal { tag, why }: Refusal<T>) {

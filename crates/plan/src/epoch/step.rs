@@ -53,6 +53,11 @@ impl<T> Step<T> {
         self.bounds.push(self.members.len());
     }
 
+    /// A split sample counts with its first piece.
+    pub fn samples(&self) -> u64 {
+        self.members.iter().filter(|member| member.from == 0).count() as u64
+    }
+
     pub fn elements(&self) -> u64 {
         self.members.iter().fold(0, |sum, member| sum.saturating_add(member.elements))
     }

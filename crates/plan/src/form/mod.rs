@@ -39,13 +39,11 @@ pub(crate) struct Refusal<T> {
     pub why: String,
 }
 
-/// Where the epoch's positions went, other than into one member each, over all ranks.
+/// The epoch's samples that are not delivered, over all ranks.
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     pub dropped: Dropped,
     pub failed: u64,
-    /// Members beyond the first of each split sample.
-    pub extra: u64,
 }
 
 impl Ledger {

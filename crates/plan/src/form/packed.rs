@@ -70,7 +70,6 @@ impl<T: Clone> Packer<T> {
                     let first_row = self.run_rows;
                     self.runs.push(Run { tag: Some(tag.clone()), first_row, undrawn: rows });
                     self.run_rows += rows as u64;
-                    ledger.extra += whole.div_ceil(row) as u64 - 1;
                     if rest == 0 {
                         continue;
                     }

@@ -51,6 +51,15 @@ fn an_overlong_sample_is_split_truncated_or_refused() {
 }
 
 #[test]
+fn a_split_sample_is_counted_with_its_first_piece() {
+    let rules = packed(4, 3, 100, Overlong::Split);
+    let dropping = run(&Rules { last: Last::Drop, ..rules.clone() }, &[16, 3], Rank::ALONE);
+    assert_eq!(dropped(&dropping), Dropped { remainder: 1, ..Dropped::default() });
+    let short = run(&Rules { steps_per_epoch: Some(1), ..rules }, &[16, 9, 3], Rank::ALONE);
+    assert_eq!(dropped(&short), Dropped { unread: 2, ..Dropped::default() });
+}
+
+#[test]
 fn empty_samples_are_segments_too() {
     let rules = packed(4, 8, 100, Overlong::Error);
     assert_eq!(rows(&run(&rules, &[0, 4], Rank::ALONE)), [[(1, 0, 4), (0, 0, 0)]]);
