@@ -6,6 +6,9 @@ use super::interleave::Turns;
 use super::{Order, Pick, named_key};
 use crate::{Permutation, Purpose, key};
 
+/// Positions worked out at a time, few enough to stay in the first-level cache.
+const BLOCK: u64 = 1024;
+
 /// A member of an order, in one epoch. It is not empty.
 pub struct Cycle<'a> {
     pub order: &'a Order,
@@ -23,15 +26,17 @@ impl Cycle<'_> {
         named_key(name, &[parts[0], parts[1], parts[2], self.member as u64, shard])
     }
 
-    /// Cuts `draws` into passes. `arrange` takes a pass's number and some positions in it, and
+    /// Cuts `draws` into blocks within passes. `arrange` takes a pass's number and some positions in it, and
     /// replaces those by places in the selection.
     fn draw(&self, draws: Range<u64>, arrange: impl Fn(u64, &mut [u64])) -> Vec<Pick> {
         let (member, len) = (&self.order.members[self.member], self.len());
-        let (mut picks, mut next) = (Vec::new(), draws.start);
+        let mut picks = Vec::with_capacity(draws.size_hint().0);
+        let (mut places, mut next) = (Vec::new(), draws.start);
         while next < draws.end {
             let (pass, from) = (next / len, next % len);
-            let count = (len - from).min(draws.end - next);
-            let mut places: Vec<u64> = (from..from + count).collect();
+            let count = (len - from).min(draws.end - next).min(BLOCK);
+            places.clear();
+            places.extend(from..from + count);
             arrange(pass, &mut places);
             member.selection.pick(&mut places, member.first, pass, &mut picks);
             next += count;

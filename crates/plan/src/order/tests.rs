@@ -25,6 +25,8 @@ fn the_first_pass_is_the_keyed_permutation_and_later_ones_differ() {
     let order = Order::of(100).shuffled(Some(7));
     let first = Permutation::new(100, key(Purpose::Shuffle, &[7, 3])).at(0..100);
     assert_eq!(samples(&order, 3, 0..100), first);
+    let long = Permutation::new(5000, key(Purpose::Shuffle, &[7, 3])).at(9..5000);
+    assert_eq!(samples(&Order::of(5000).shuffled(Some(7)), 3, 9..5000), long);
     assert_ne!(samples(&order, 3, 100..200), first);
     assert_ne!(samples(&order, 3, 100..200), samples(&order, 4, 0..100));
     let unshuffled = Order::of(3).at(5, 2..5).into_iter().map(|p| (p.sample, p.occurrence));
