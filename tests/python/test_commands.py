@@ -104,7 +104,15 @@ def test_the_default_socket_is_the_user_s_alone():
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["sevre"], ["serve", "--workers", "0"], ["serve", "--memory", "lots"], ["bench"]]
+    "words",
+    [
+        [],
+        ["sevre"],
+        ["serve", "--workers", "0"],
+        ["serve", "--memory", "lots"],
+        ["serve", "--memory", "8"],
+        ["bench"],
+    ],
 )
 def test_wrong_usage_exits_with_2(words):
     done = command(*words)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,7 @@ def test_a_killed_daemon_leaves_an_error_and_a_page_that_the_next_start_sweeps(s
     assert len(list(serve(socket=daemon.socket).loader(spec))) == 100
 
 
-@pytest.mark.parametrize("how", ["stop", signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("how", ["stop", signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_stopped_daemon_tells_its_trainers_and_leaves_nothing(serve, spec, how):
     daemon = serve("--workers", 2)
     workers, page, batches = daemon.worker_pids(2), page_of(daemon), daemon.loader(spec)
@@ -95,6 +96,28 @@ def test_a_stopped_daemon_tells_its_trainers_and_leaves_nothing(serve, spec, how
     assert daemon.process.wait() == 0
     with pytest.raises(ringfeed.DaemonError, match="was stopped"):
         list(batches)
+
+
+def test_a_log_that_nobody_reads_does_not_stop_the_daemon(daemon, tmp_path):
+    folder = tmp_path / ("long" * 50) / "a"
+    folder.mkdir(parents=True)
+    (folder / "empty.jpg").touch()
+    source = {"kind": "image_folder", "path": folder.parent}
+    spec = {"source": source, "ops": [{"op": "decode_image"}], "batch": {"size": 1}}
+    socket = daemon.socket.with_name("unread")
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    with subprocess.Popen(
+        ["ringfeed", "serve", "--socket", socket], stderr=-1, env=environment
+    ) as unread:
+        try:
+            batches = ringfeed.Loader(spec, socket=socket)
+            for _ in range(2000):
+                with pytest.raises(ringfeed.SampleError):
+                    list(batches)
+            unread.terminate()
+            assert unread.wait(30) == 0
+        finally:
+            unread.kill()
 
 
 def test_status_answers_for_a_frozen_daemon(serve, spec):

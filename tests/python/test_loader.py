@@ -8,6 +8,7 @@ import pickle
 import signal
 import threading
 from collections.abc import MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -42,6 +43,18 @@ def test_each_loop_starts_the_next_epoch_after_a_break_too(loader, spec):
         assert (batches.epoch, order(batches)) == (epoch, orders[epoch])
     assert batches.stats()["delivered"] == 4 + 4 * 50
     assert order(loader({**spec, "seed": 4})) not in orders
+
+
+def test_the_epoch_stays_until_its_loop_is_over(loader, spec):
+    batches = loader(spec)
+    assert {(batch.epoch, batches.epoch) for batch in batches} == {(0, 0)}
+    assert batches.epoch == 1
+
+
+def test_threads_can_share_a_loop(loader, spec):
+    epoch = iter(loader(spec))
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(i for part in pool.map(order, [epoch] * 4) for i in part) == [*range(50)]
 
 
 def test_a_loop_that_was_overtaken_says_so_and_a_finished_one_just_ends(loader, spec):

@@ -67,6 +67,9 @@ def test_a_job_file_as_windows_saves_it_reads_like_a_clean_one(daemon, tmp_path,
     job = tmp_path / "job.toml"
     job.write_text(f"# café\n{JOB}", encoding, newline="\r\n")
     assert len(ringfeed.Loader.from_file(job, socket=daemon.socket)) == 2
+    job.write_text(JOB.replace("= true", "=\u00a0true"), encoding)
+    with pytest.raises(ringfeed.SpecError, match=r"job\.toml:3: .* the character U\+00A0"):
+        ringfeed.Loader.from_file(job, socket=daemon.socket)
     job.write_text(f"\n# café\n{JOB}", "cp1252")
     with pytest.raises(ringfeed.SpecError, match=r"job\.toml:2: the text is not UTF-8"):
         ringfeed.Loader.from_file(job, socket=daemon.socket)

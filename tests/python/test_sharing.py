@@ -56,6 +56,24 @@ def test_the_ranks_of_a_job_agree_on_the_samples_while_files_are_added(loader, t
     assert len(loader(spec, rank=0, world_size=2, job="one")) == 2
 
 
+def test_a_rank_does_not_join_a_listing_that_its_peer_has_left_behind(loader, tmp_path, caplog):
+    spec = {"source": {"kind": "image_folder", "path": tmp_path}, "batch": {"size": 1}}
+    (tmp_path / "a.jpg").touch()
+    loader(spec, rank=0, world_size=2, job="preview")
+    for name in "bcd":
+        (tmp_path / f"{name}.jpg").touch()
+    assert [len(loader(spec, rank=rank, world_size=2, job="preview")) for rank in (0, 1)] == [2, 2]
+    assert "this loader has 4 samples, and one of another rank has 1" in caplog.text
+
+
+def test_a_held_small_batch_leaves_room_for_a_large_one(serve, tmp_path):
+    for number in range(240):
+        Image.new("RGB", (1200 if number == 200 else 60,) * 2).save(tmp_path / f"{number:03}.png")
+    spec = {"source": {"kind": "image_folder", "path": tmp_path}, "batch": {"size": 1}}
+    spec["ops"] = [{"op": "decode_image"}]
+    assert sum(batch.count for batch in serve("--memory", "10MiB").loader(spec)) == 240
+
+
 @BOTH_PATHS
 def test_a_small_budget_shortens_the_prefetch(serve, tmp_path, lengths):
     daemon = serve("--memory", "9MiB")

@@ -1,6 +1,46 @@
 //! Merging samples into the rows of a batch.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DType, Scalar, Shape};
+
+/// How the samples of a field make one array. Every other axis is padded at its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Merge {
+    /// Stacked on a new first axis.
+    First,
+    /// Stacked on a new last axis.
+    Last,
+    /// End to end along one of their own axes.
+    Concat(usize),
+}
+
+impl Merge {
+    /// The shape of `rows` rows, given the `largest` extents and the `total` on a concat axis.
+    pub fn shape(self, mut largest: Shape, rows: usize, total: usize) -> Shape {
+        match self {
+            Merge::First => largest.insert(0, rows),
+            Merge::Last => largest.push(rows),
+            Merge::Concat(axis) => largest[axis] = total,
+        }
+        largest
+    }
+
+    /// From the merged array's strides: the stride that leads from one sample to the next, and the
+    /// strides of a sample's own axes.
+    pub fn split(self, strides: &[usize]) -> (usize, &[usize]) {
+        match self {
+            Merge::First => (strides[0], &strides[1..]),
+            Merge::Last => (1, &strides[..strides.len() - 1]),
+            Merge::Concat(axis) => (strides[axis], strides),
+        }
+    }
+
+    /// How many of those strides a sample of `shape` takes.
+    pub fn span(self, shape: &[usize]) -> usize {
+        if let Merge::Concat(axis) = self { shape[axis] } else { 1 }
+    }
+}
 
 /// One field of one sample: a contiguous array.
 #[derive(Clone, Copy, Debug)]
@@ -53,60 +93,111 @@ pub fn fill(out: &mut [u8], value: &Scalar) {
     }
 }
 
-/// Copies `sample` into the leading corner of `row`, and writes `pad` over the rest, so that every
-/// byte of `row` is written once.
+/// Copies a contiguous `sample` of `shape` to the start of `out`, where its axes have `strides`.
+/// An element has `size` bytes.
 ///
 /// # Panics
-/// If `shape` does not fit in `row_shape`, or a buffer is shorter than its shape.
-pub fn place(row: &mut [u8], row_shape: &[usize], sample: &[u8], shape: &[usize], pad: &Scalar) {
-    let written = if sample.is_empty() {
-        0
-    } else if shape.get(1..) == row_shape.get(1..) {
-        row[..sample.len()].copy_from_slice(sample);
-        sample.len()
-    } else {
-        let step = row.len() / row_shape[0];
-        let parts = sample.chunks_exact(sample.len() / shape[0]);
-        for (part, out) in parts.zip(row.chunks_exact_mut(step)) {
-            place(out, &row_shape[1..], part, &shape[1..], pad);
+/// If the sample does not fit.
+pub fn scatter(out: &mut [u8], strides: &[usize], sample: &[u8], shape: &[usize], size: usize) {
+    fn spread<const N: usize>(out: &mut [u8], stride: usize, sample: &[u8]) {
+        let out = out.as_chunks_mut::<N>().0;
+        for (at, element) in sample.as_chunks().0.iter().enumerate() {
+            out[at * stride] = *element;
         }
-        step * shape[0]
+    }
+    if sample.is_empty() {
+        return;
+    }
+    let mut axes = shape.iter().zip(strides).rev();
+    let packed = axes.try_fold(1, |run, (&n, &stride)| (n == 1 || stride == run).then(|| run * n));
+    match (packed, strides, size) {
+        (Some(_), ..) => out[..sample.len()].copy_from_slice(sample),
+        (_, &[stride], 1) => spread::<1>(out, stride, sample),
+        (_, &[stride], 2) => spread::<2>(out, stride, sample),
+        (_, &[stride], 4) => spread::<4>(out, stride, sample),
+        (_, &[stride], _) => spread::<8>(out, stride, sample),
+        _ => {
+            for (at, part) in sample.chunks_exact(sample.len() / shape[0]).enumerate() {
+                scatter(&mut out[at * strides[0] * size..], &strides[1..], part, &shape[1..], size);
+            }
+        }
+    }
+}
+
+/// Which elements of a merged array of `shape` belong to `samples`, and are not padding. `None` if
+/// the samples do not fit in it.
+pub fn real_elements(merge: Merge, shape: &[usize], samples: &[&[usize]]) -> Option<Vec<bool>> {
+    let own = match merge {
+        Merge::First => shape.get(1..)?,
+        Merge::Last => shape.split_last()?.1,
+        Merge::Concat(axis) => shape.get(axis).map(|_| shape)?,
     };
-    fill(&mut row[written..], pad);
+    let strides = crate::index::contiguous_strides(shape).ok()?;
+    let (step, strides) = merge.split(&strides);
+    let mut left = match merge {
+        Merge::First => shape[0],
+        Merge::Last => shape[own.len()],
+        Merge::Concat(axis) => shape[axis],
+    };
+    let (mut mask, mut ones, mut at) = (vec![0; shape.iter().product()], Vec::new(), 0);
+    for &sample in samples {
+        if sample.len() != own.len() || sample.iter().zip(own).any(|(n, most)| n > most) {
+            return None;
+        }
+        left = left.checked_sub(merge.span(sample))?;
+        ones.resize(sample.iter().product(), 1);
+        scatter(mask.get_mut(at..).unwrap_or_default(), strides, &ones, sample, 1);
+        at += step * merge.span(sample);
+    }
+    Some(mask.into_iter().map(|byte| byte != 0).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Number;
+    use crate::{Number, index};
 
-    fn stack(samples: &[(&[usize], &[i8])], pad: i128) -> (Vec<usize>, Vec<i8>) {
-        let described =
-            samples.iter().map(|(shape, _)| Sample { index: 0, dtype: DType::I8, shape });
-        let (dtype, row_shape) = merged_shape(described).unwrap();
-        let pad = Scalar::new(dtype, Number::Int(pad)).unwrap();
-        let mut out = Vec::new();
+    fn merge(how: Merge, samples: &[(&[usize], &[i8])], pad: i8) -> (Vec<usize>, Vec<i8>) {
+        let shapes: Vec<&[usize]> = samples.iter().map(|(shape, _)| *shape).collect();
+        let described = shapes.iter().map(|shape| Sample { index: 0, dtype: DType::I8, shape });
+        let (dtype, largest) = merged_shape(described).unwrap();
+        let shape = how.shape(largest, samples.len(), shapes.iter().map(|s| how.span(s)).sum());
+        let strides = index::contiguous_strides(&shape).unwrap();
+        let (step, strides) = how.split(&strides);
+        let (mut out, mut at) = (vec![99; shape.iter().product()], 0);
+        fill(&mut out, &Scalar::new(dtype, Number::Int(pad.into())).unwrap());
         for (shape, values) in samples {
-            let mut row = vec![99; row_shape.iter().product()];
             let bytes: Vec<u8> = values.iter().map(|&value| value as u8).collect();
-            place(&mut row, &row_shape, &bytes, shape, &pad);
-            out.extend(row.iter().map(|&byte| byte as i8));
+            scatter(&mut out[at..], strides, &bytes, shape, 1);
+            at += step * how.span(shape);
         }
-        (row_shape.to_vec(), out)
+        let out: Vec<i8> = out.into_iter().map(|byte| byte as i8).collect();
+        let real: Vec<bool> = out.iter().map(|&value| value != pad).collect();
+        assert_eq!(real_elements(how, &shape, &shapes), Some(real));
+        (shape.to_vec(), out)
     }
 
     #[test]
-    fn every_axis_is_padded_at_its_end() {
-        let flat = stack(&[(&[3], &[1, 2, 3]), (&[1], &[4])], -1);
-        assert_eq!(flat, (vec![3], vec![1, 2, 3, 4, -1, -1]));
-        let square = stack(&[(&[1, 2], &[1, 2]), (&[2, 1], &[3, 4])], 0);
-        assert_eq!(square, (vec![2, 2], vec![1, 2, 0, 0, 3, 0, 4, 0]));
+    fn every_other_axis_is_padded_at_its_end() {
+        let flat = merge(Merge::First, &[(&[3], &[1, 2, 3]), (&[1], &[4])], -1);
+        assert_eq!(flat, (vec![2, 3], vec![1, 2, 3, 4, -1, -1]));
+        let square = |how| merge(how, &[(&[1, 2], &[1, 2]), (&[2, 1], &[3, 4])], 0);
+        assert_eq!(square(Merge::First), (vec![2, 2, 2], vec![1, 2, 0, 0, 3, 0, 4, 0]));
+        assert_eq!(square(Merge::Concat(0)), (vec![3, 2], vec![1, 2, 3, 0, 4, 0]));
+        assert_eq!(square(Merge::Concat(1)), (vec![2, 3], vec![1, 2, 3, 0, 0, 4]));
+    }
+
+    #[test]
+    fn the_batch_axis_can_come_last() {
+        let merged = merge(Merge::Last, &[(&[2], &[1, 2]), (&[2], &[4, 5])], 0);
+        assert_eq!(merged, (vec![2, 2], vec![1, 4, 2, 5]));
     }
 
     #[test]
     fn numbers_and_empty_arrays_merge() {
-        assert_eq!(stack(&[(&[], &[3]), (&[], &[6])], 0), (vec![], vec![3, 6]));
-        assert_eq!(stack(&[(&[0, 2], &[]), (&[1, 1], &[5])], 7), (vec![1, 2], vec![7, 7, 5, 7]));
+        assert_eq!(merge(Merge::First, &[(&[], &[3]), (&[], &[6])], 0), (vec![2], vec![3, 6]));
+        let merged = merge(Merge::First, &[(&[0, 2], &[]), (&[1, 1], &[5])], 7);
+        assert_eq!(merged, (vec![2, 1, 2], vec![7, 7, 5, 7]));
     }
 
     #[test]

@@ -62,6 +62,23 @@ dtypes! {
     F64 "float64" f64,
 }
 
+impl DType {
+    /// The value of one element of an integer dtype. A uint64 beyond `i64` wraps, as in NumPy.
+    #[inline]
+    pub fn integer(self, element: &[u8]) -> i64 {
+        let is_signed = matches!(self, DType::I8 | DType::I16 | DType::I32);
+        match *element {
+            [a] if is_signed => (a as i8).into(),
+            [a] => a.into(),
+            [a, b] if is_signed => i16::from_ne_bytes([a, b]).into(),
+            [a, b] => u16::from_ne_bytes([a, b]).into(),
+            [a, b, c, d] if is_signed => i32::from_ne_bytes([a, b, c, d]).into(),
+            [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]).into(),
+            _ => element.try_into().map_or(0, i64::from_ne_bytes),
+        }
+    }
+}
+
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
@@ -85,7 +102,7 @@ impl fmt::Display for Number {
 }
 
 /// The bytes of one element.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scalar {
     bytes: [u8; 8],
     size: usize,
@@ -136,7 +153,7 @@ impl Scalar {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.size]
+        &self.bytes[..self.size.clamp(1, 8)]
     }
 }
 

@@ -7,7 +7,7 @@ mod dtype;
 mod field;
 pub mod index;
 
-pub use collate::{CollateError, Sample, fill, merged_shape, place};
+pub use collate::{CollateError, Merge, Sample, fill, merged_shape, real_elements, scatter};
 pub use dtype::{DType, Element, Number, Scalar};
 pub use field::{Field, FieldKind};
 

@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayD, Dimension, IxDyn, s};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use ringfeed_array::{DType, Number, Scalar, index::*, place};
+use ringfeed_array::{DType, Number, Scalar, fill, index::*, scatter};
 
 #[test]
 fn strides_of_contiguous_arrays() {
@@ -92,7 +92,8 @@ proptest! {
         let bytes = |array: &ArrayD<i16>| array.iter().flat_map(|v| v.to_ne_bytes()).collect::<Vec<_>>();
         let mut row = vec![0x55; expected.len() * 2];
         let pad = Scalar::new(DType::I16, Number::Int(-300)).unwrap();
-        place(&mut row, &row_shape, &bytes(&sample), &shape, &pad);
+        fill(&mut row, &pad);
+        scatter(&mut row, &contiguous_strides(&row_shape).unwrap(), &bytes(&sample), &shape, 2);
         prop_assert_eq!(row, bytes(&expected));
     }
 }

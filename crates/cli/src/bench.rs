@@ -47,9 +47,6 @@ fn measure_rate(args: &Args, program: &Program) -> Result<Vec<u64>> {
     })?;
     let attached = Instant::now();
     let mut loader = Loader::builder(spec).rank(0, 1).socket(daemon.socket()).connect()?;
-    if loader.steps(0) == Some(0) {
-        return Err("the stream has no batch".into());
-    }
     let (mut first, mut samples) = (None, Vec::new());
     let (mut count, mut batches) = (0, 0);
     // The first batch starts the clock, and is not counted.
@@ -57,15 +54,21 @@ fn measure_rate(args: &Args, program: &Program) -> Result<Vec<u64>> {
         for batch in loader.next_epoch() {
             interrupt::check()?;
             let batch = batch?;
-            samples.extend(batch.indices().iter().take(PROFILE_SAMPLES - samples.len()));
+            // Only the first source of a mix has the same indices as the whole.
+            let own =
+                batch.indices().iter().zip(batch.sources()).filter(|(_, source)| *source == 0);
+            samples.extend(own.map(|(index, _)| index).take(PROFILE_SAMPLES - samples.len()));
             let Some(start) = first else {
                 first = Some(Instant::now());
                 continue;
             };
-            (count, batches) = (count + batch.count(), batches + 1);
+            (count, batches) = (count + batch.indices().len(), batches + 1);
             if start.elapsed() >= args.seconds {
                 break 'timing start.elapsed().as_secs_f64();
             }
+        }
+        if first.is_none() {
+            return Err("the stream has no batch".into());
         }
     };
     let status = daemon.status()?;
@@ -78,6 +81,7 @@ fn measure_rate(args: &Args, program: &Program) -> Result<Vec<u64>> {
     ))?;
     say(format!("first batch  {:.3} s", to_first.as_secs_f64()))?;
     say(format!("path         {}, on {} workers", stream.path, status.workers.len()))?;
+    say(format!("padding      {:.1}%", 100.0 * loader.stats().padding_share()))?;
     say(format!("rings        {}", human_size(stream.used_bytes)))?;
     say(format!("workers      {:.2} us a sample", each(stream.load_seconds) * 1e6))?;
     say(format!("collation    {:.2} us a sample", each(stream.collate_seconds) * 1e6))?;

@@ -13,9 +13,8 @@ use std::io::Write;
 
 use clap::Parser;
 use ringfeed_protocol::printable;
-use tracing_subscriber::filter::LevelFilter;
 
-use support::Program;
+use support::{Program, log::logging};
 
 /// A data-loader daemon for training nodes.
 ///
@@ -48,20 +47,14 @@ pub fn main(args: Vec<OsString>, program: Vec<OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    if matches!(command, Command::Serve(_) | Command::Worker) {
-        let level = std::env::var("RINGFEED_LOG").ok().and_then(|level| level.parse().ok());
-        let logs = tracing_subscriber::fmt().with_max_level(level.unwrap_or(LevelFilter::INFO));
-        // A log that nobody reads any more must not end the daemon.
-        logs.with_target(false).with_writer(std::io::stderr).log_internal_errors(false).init();
-    }
     let program = Program(program);
     let result = match command {
         Command::Demo(args) => demo::run(args, &program),
-        Command::Serve(args) => serve::run(args, &program),
+        Command::Serve(args) => logging(|| serve::run(args, &program)),
         Command::Status(args) => status::run(args),
         Command::Stop(args) => stop::run(args),
         Command::Bench(args) => bench::run(args, &program),
-        Command::Worker => worker::run(),
+        Command::Worker => logging(worker::run),
         Command::DemoTrainer(args) => demo::trainer::run(args),
     };
     let Err(error) = result else { return 0 };

@@ -45,11 +45,13 @@ fn show(status: &Status) -> Result {
     say(format!("loaded    {} samples", status.samples_loaded))?;
     say(format!("trainers  {}", status.trainers.len()))?;
     if !status.trainers.is_empty() {
-        say("\n     pid   rank  path       epoch      step  ready  filling      memory  job")?;
+        say(
+            "\n     pid   rank  path       epoch      step  ready  filling      memory  padding  job",
+        )?;
     }
     status.trainers.iter().try_for_each(|trainer| {
         say(format!(
-            "{:>8} {:>6}  {:<8} {:>7} {:>9} {:>6} {:>8} {:>11}  {}",
+            "{:>8} {:>6}  {:<8} {:>7} {:>9} {:>6} {:>8} {:>11} {:>7.1}%  {}",
             trainer.pid,
             format!("{}/{}", trainer.rank, trainer.world_size),
             printable(&trainer.path),
@@ -58,7 +60,11 @@ fn show(status: &Status) -> Result {
             trainer.slots_ready,
             trainer.slots_filling,
             human_size(trainer.used_bytes),
+            100.0 * trainer.padding_share,
             printable(&trainer.job),
-        ))
+        ))?;
+        let reasons = serde_json::to_value(trainer.dropped_by)?;
+        let mut reasons = reasons.as_object().into_iter().flatten().filter(|(_, n)| **n != 0);
+        reasons.try_for_each(|(why, count)| say(format!("{:17}dropped {count}: {why}", "")))
     })
 }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{ArrayViewD, IxDyn};
-use ringfeed_array::{DType, Element, Field, FieldKind};
+use ndarray::{ArrayD, ArrayViewD, IxDyn};
+use ringfeed_array::{DType, Element, FieldKind, Shape, real_elements};
+use ringfeed_protocol::form::Output;
 use ringfeed_protocol::header::{ALIGN, Column, Header};
 use ringfeed_protocol::message::Place;
 use ringfeed_protocol::printable;
@@ -17,9 +18,8 @@ use crate::lease::Hold;
 #[derive(Debug)]
 pub struct Batch {
     header: Header,
-    fields: Arc<[Field]>,
+    outputs: Arc<[Output]>,
     epoch: u64,
-    step: u64,
     /// The slot's first byte, which `memory` keeps alive. Every column lies inside the slot.
     start: *mut u8,
     _memory: Memory,
@@ -54,20 +54,19 @@ fn extent(column: &Column) -> Range<usize> {
 }
 
 impl Batch {
-    /// `None` if the slot does not hold a batch of `fields`.
+    /// `None` if the slot does not hold a batch of `outputs`.
     pub(crate) fn in_slot(
         segment: Arc<Segment>,
         place: Place,
         hold: Hold,
-        fields: &Arc<[Field]>,
+        outputs: &Arc<[Output]>,
         epoch: u64,
-        step: u64,
     ) -> Option<Batch> {
         let start = segment.pointer(&place.range()).filter(|at| at.addr().is_multiple_of(ALIGN))?;
         // SAFETY: the daemon does not write to a slot between publishing it and its release.
-        let header = Header::read(unsafe { segment.bytes(place.range()) }?, fields)?;
-        let fields = Arc::clone(fields);
-        Some(Batch { header, fields, epoch, step, start, _memory: Memory::Slot(segment, hold) })
+        let header = Header::read(unsafe { segment.bytes(place.range()) }?, outputs)?;
+        let outputs = Arc::clone(outputs);
+        Some(Batch { header, outputs, epoch, start, _memory: Memory::Slot(segment, hold) })
     }
 
     /// The same batch in memory of its own, with its slot released.
@@ -81,13 +80,9 @@ impl Batch {
         Batch { start, _memory: Memory::Copy(copy), ..self }
     }
 
-    pub(crate) fn generation(&self) -> u64 {
-        self.header.generation
-    }
-
     /// The number of real rows. Padding rows come after them.
     pub fn count(&self) -> usize {
-        self.header.indices.len()
+        self.header.count
     }
 
     /// One bool for each row: false for padding.
@@ -95,7 +90,7 @@ impl Batch {
         (0..self.header.rows).map(|row| row < self.count()).collect()
     }
 
-    /// Each real row's index in the source.
+    /// Each real row's index in its source. A packed batch has one for each segment.
     pub fn indices(&self) -> &[u64] {
         &self.header.indices
     }
@@ -106,17 +101,35 @@ impl Batch {
 
     /// Its number in its epoch, from 0.
     pub fn step(&self) -> u64 {
-        self.step
+        self.header.step
+    }
+
+    /// Which source of a mix each of [`indices`](Batch::indices) is from; 0 for any other source.
+    pub fn sources(&self) -> Vec<u32> {
+        let mut sources = self.header.sources.clone();
+        sources.resize(self.header.indices.len(), 0);
+        sources
+    }
+
+    /// False if `batch.sizes` has cut this step into chunks, and more of them follow.
+    pub fn last_chunk(&self) -> bool {
+        self.header.last_chunk
+    }
+
+    /// The real elements of the key field, or else the samples, in this step over all ranks, and
+    /// over the whole group of steps with `accumulate`. There is none under `shard = "rank"`.
+    pub fn step_elements(&self) -> Option<u64> {
+        self.header.step_elements
     }
 
     /// The name and the dtype of each field.
     pub fn fields(&self) -> impl Iterator<Item = (&str, DType)> {
-        self.fields.iter().map(|field| (field.name.as_str(), field.dtype))
+        self.outputs.iter().map(|Output { field, .. }| (field.name.as_str(), field.dtype))
     }
 
-    /// A field as an array whose first axis is the rows. It starts on a multiple of 64 bytes.
+    /// A field as an array, with the rows first unless the spec says otherwise. It starts on a multiple of 64 bytes.
     pub fn array<T: Element>(&self, name: &str) -> Result<ArrayViewD<'_, T>, Error> {
-        let column = self.find(name, Some(FieldKind::Array))?;
+        let (_, column) = self.find(name, Some(FieldKind::Array))?;
         if column.dtype != T::DTYPE {
             return Err(refuse(name, format!("is {}, not {}", column.dtype, T::DTYPE)));
         }
@@ -131,30 +144,51 @@ impl Batch {
 
     /// The real rows of a field that holds bytes, such as undecoded images.
     pub fn bytes(&self, name: &str) -> Result<Vec<&[u8]>, Error> {
-        let column = self.find(name, Some(FieldKind::Bytes))?;
+        let (_, column) = self.find(name, Some(FieldKind::Bytes))?;
         let mut rest = self.data(column);
-        Ok(column.lengths.iter().filter_map(|&len| rest.split_off(..len as usize)).collect())
+        Ok(column.extents.iter().filter_map(|&len| rest.split_off(..len)).collect())
     }
 
     /// Each real row's extent on its first axis, before padding.
     pub fn lengths(&self, name: &str) -> Result<Vec<u64>, Error> {
-        let column = self.find(name, None)?;
-        match column.shape.get(1) {
-            _ if column.lengths.len() == self.count() => Ok(column.lengths.clone()),
-            Some(&fixed) => Ok(vec![fixed as u64; self.count()]),
-            None => Err(refuse(name, "holds one number a sample, which has no length")),
-        }
+        let (_, _, shapes) = self.row_shapes(name, None)?;
+        let lengths: Option<_> = shapes.iter().map(|shape| Some(*shape.first()? as u64)).collect();
+        lengths.ok_or_else(|| refuse(name, "holds one number a sample, which has no length"))
     }
 
-    fn find(&self, name: &str, kind: Option<FieldKind>) -> Result<&Column, Error> {
-        let at = self.fields.iter().position(|field| field.name == name).ok_or_else(|| {
+    /// An array of the field's shape: true where an element is real, and false on padding.
+    pub fn token_mask(&self, name: &str) -> Result<ArrayD<bool>, Error> {
+        let (output, column, shapes) = self.row_shapes(name, Some(FieldKind::Array))?;
+        let shapes: Vec<&[usize]> = shapes.iter().map(|shape| &shape[..]).collect();
+        real_elements(output.merge, &column.shape, &shapes)
+            .and_then(|mask| ArrayD::from_shape_vec(IxDyn(&column.shape), mask).ok())
+            .ok_or_else(|| refuse(name, "has rows that do not fit it"))
+    }
+
+    /// Each real row's shape before padding.
+    fn row_shapes(
+        &self,
+        name: &str,
+        kind: Option<FieldKind>,
+    ) -> Result<(&Output, &Column, Vec<Shape>), Error> {
+        let (output, column) = self.find(name, kind)?;
+        let shapes = match output.field.fixed_shape() {
+            _ if output.source().is_none() => return Err(refuse(name, "does not hold samples")),
+            Some(shape) => vec![shape; self.header.indices.len()],
+            None => column.extents.chunks(output.field.shape.len()).map(Shape::from).collect(),
+        };
+        Ok((output, column, shapes))
+    }
+
+    fn find(&self, name: &str, kind: Option<FieldKind>) -> Result<(&Output, &Column), Error> {
+        let at = self.fields().position(|(other, _)| other == name).ok_or_else(|| {
             let names: Vec<_> = self.fields().map(|(name, _)| name).collect();
             refuse(name, format!("is not in the batch, which has: {}", names.join(", ")))
         })?;
-        match (self.fields[at].kind, kind) {
+        match (self.outputs[at].field.kind, kind) {
             (FieldKind::Bytes, Some(FieldKind::Array)) => Err(refuse(name, "holds bytes")),
             (FieldKind::Array, Some(FieldKind::Bytes)) => Err(refuse(name, "is an array")),
-            _ => Ok(&self.header.columns[at]),
+            _ => Ok((&self.outputs[at], &self.header.columns[at])),
         }
     }
 
@@ -165,8 +199,8 @@ impl Batch {
     }
 
     #[doc(hidden)]
-    pub fn rows(&self) -> usize {
-        self.header.rows
+    pub fn header(&self) -> &Header {
+        &self.header
     }
 
     #[doc(hidden)]

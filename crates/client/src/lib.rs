@@ -21,19 +21,22 @@ mod launcher;
 mod lease;
 mod loader;
 mod spec;
+mod stats;
 
 pub use batch::Batch;
 pub use builder::Builder;
 pub use error::Error;
-pub use loader::{Epoch, Loader, Stats};
+pub use loader::{Epoch, Loader};
 pub use ringfeed_array::{DType, Element};
 pub use spec::Spec;
+pub use stats::{DroppedBy, Stats};
 pub use {half, ndarray};
 
 /// For ringfeed's own Python package. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use ringfeed_array::{Field, FieldKind};
+    pub use ringfeed_array::{FieldKind, Merge, real_elements};
+    pub use ringfeed_protocol::form::Output;
 
     pub use crate::batch::RawColumn;
     pub use crate::connection::Patience;

@@ -1,59 +1,49 @@
 //! The loader: one rank's batches, epoch after epoch.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ringfeed_array::Field;
 use ringfeed_plan::Rank;
+use ringfeed_protocol::form::{self, Output};
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Description, FromTrainer, Ready, SegmentId, ToTrainer};
+use ringfeed_protocol::message::{Delivery, Description, FromTrainer, Ready, SegmentId, ToTrainer};
+use ringfeed_protocol::outline::Outline;
+use ringfeed_protocol::planning::{Count, Planning};
 use ringfeed_protocol::printable;
-use ringfeed_shm::Segment;
+use ringfeed_protocol::spec::StreamSpec;
+use ringfeed_shm::{Blob, Segment};
 
 use crate::connection::{Connection, Patience};
 use crate::lease::Hold;
-use crate::{Batch, Builder, Error, Spec};
+use crate::{Batch, Builder, Error, Spec, Stats};
 
 /// One trainer's stream of batches. Dropping it detaches from the daemon; its batches stay valid.
 #[derive(Debug)]
 pub struct Loader {
     connection: Connection,
     rank: (Rank, String),
-    fields: Arc<[Field]>,
+    outputs: Arc<[Output]>,
     classes: Vec<String>,
     warnings: Vec<String>,
-    /// In each epoch, on this rank.
-    steps: u64,
-    dropped: u64,
+    planning: Planning,
+    /// The latest epoch that was counted, which can take long.
+    counted: Mutex<Option<(u64, Count)>>,
     segments: BTreeMap<SegmentId, Arc<Segment>>,
     /// The epoch that the next loop starts, and that of the loop under way.
     next_epoch: u64,
     current: Option<u64>,
+    /// The same, until its iterator has said that it is over.
+    looping: Option<u64>,
+    /// Goes up whenever a loop starts or is cut short.
     loops: u64,
-    /// The epoch and the step of the next batch that the daemon will send.
-    position: (u64, u64),
+    /// The epoch of the next item that the daemon will send, and whether that is its first.
+    position: (u64, bool),
     seeks: u64,
     /// Batches that the daemon has sent, and how many it had when it was last told so.
     seen: u64,
     told: u64,
     stats: Stats,
-}
-
-/// What a loader's loops have met so far. Prefetched batches are not counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Samples in the batches that were handed out.
-    pub delivered: u64,
-    /// This rank's share of the samples that `last = "drop"` left out of finished epochs.
-    pub dropped: u64,
-    /// Samples in the batches that were lost to an error.
-    pub failed: u64,
-    /// Batches that were copied out of their slots, because held batches had most of the ring.
-    pub copied_batches: u64,
-    /// Time spent waiting for the daemon's batches.
-    pub wait: Duration,
 }
 
 /// The batches of one epoch. It goes on after a batch that failed, and ends if the daemon is lost.
@@ -75,8 +65,23 @@ impl Iterator for Epoch<'_> {
                 return Some(next);
             }
         }
+        self.loader.end_loop();
         None
     }
+}
+
+/// The form of the batches and their plan, worked out as the daemon has.
+fn understand(
+    spec: &str,
+    description: &Description,
+    index: Blob,
+    rank: Rank,
+) -> Option<(Vec<Output>, Planning)> {
+    let spec = StreamSpec::parse(&serde_json::from_str(spec).ok()?, "/".into()).ok()?;
+    let keys = spec.layout_keys(&description.fields).ok()?;
+    let outputs = form::outputs(&spec, &description.fields, &keys).ok()?;
+    let outline = Outline::read(Arc::new(index))?;
+    Some((outputs, Planning::new(&spec, description, keys.key, outline, rank)))
 }
 
 impl Loader {
@@ -90,10 +95,10 @@ impl Loader {
         rank_from: String,
         patience: &mut Patience<'_>,
     ) -> Result<Loader, Error> {
-        let (description, steps, dropped) = loop {
+        let (description, spec) = loop {
             match connection.try_recv()? {
-                Some(ToTrainer::Attached { description, steps, dropped }) => {
-                    break (description, steps, dropped);
+                Some(ToTrainer::Attached { description, spec, .. }) => {
+                    break (description, spec);
                 }
                 Some(other) => return Err(connection.unexpected(other)),
                 None => {
@@ -102,22 +107,29 @@ impl Loader {
                 }
             }
         };
-        let Description { fields, classes, warnings, .. } = description;
+        let index = connection.receiver.descriptor().and_then(|fd| Ok(Blob::map(&fd)?));
+        let understood = index.and_then(|index| {
+            let why = || LinkError::Malformed("the daemon's spec or index cannot be read".into());
+            understand(&spec, &description, index, rank).ok_or_else(why)
+        });
+        let (outputs, planning) = understood.map_err(|error| connection.fail(&error))?;
+        let Description { classes, warnings, .. } = description;
         let warnings: Vec<_> = warnings.iter().map(|warning| printable(warning)).collect();
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Loader {
             connection,
             rank: (rank, rank_from),
-            fields: fields.into(),
+            outputs: outputs.into(),
             classes,
             warnings,
-            steps,
-            dropped,
+            planning,
+            counted: Mutex::new(None),
             segments: BTreeMap::new(),
             next_epoch: 0,
             current: None,
+            looping: None,
             loops: 0,
-            position: (0, 0),
+            position: (0, true),
             seeks: 0,
             seen: 0,
             told: 0,
@@ -133,18 +145,31 @@ impl Loader {
 
     /// The epoch of the loop under way, or else the one that the next loop starts.
     pub fn epoch(&self) -> u64 {
-        self.current.unwrap_or(self.next_epoch)
+        self.looping.unwrap_or(self.next_epoch)
     }
 
     /// Makes the next loop start `epoch` from its beginning.
     pub fn set_epoch(&mut self, epoch: u64) {
-        (self.next_epoch, self.current) = (epoch, None);
+        self.loops += u64::from(self.current.is_some());
+        (self.next_epoch, self.current, self.looping) = (epoch, None, None);
         self.seek(epoch);
     }
 
-    /// How many batches this rank gets in `epoch`.
-    pub fn steps(&self, _epoch: u64) -> Option<u64> {
-        Some(self.steps)
+    /// How many steps this rank takes in `epoch`, or `None` if only loading can tell. Where batches
+    /// depend on lengths, this plans the whole epoch.
+    pub fn steps(&self, epoch: u64) -> Option<u64> {
+        self.count(epoch).steps
+    }
+
+    /// The same for batches, of which `batch.sizes` makes several in a step.
+    pub fn batches(&self, epoch: u64) -> Option<u64> {
+        self.count(epoch).chunks
+    }
+
+    fn count(&self, epoch: u64) -> Count {
+        let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
+        counted.take_if(|(other, _)| *other != epoch);
+        counted.get_or_insert_with(|| (epoch, self.planning.count(epoch))).1
     }
 
     /// The names that the labels stand for, if the source has classes.
@@ -157,15 +182,10 @@ impl Loader {
     }
 
     fn seek(&mut self, epoch: u64) {
-        if self.position != (epoch, 0) && self.steps > 0 {
-            (self.position, self.seeks) = ((epoch, 0), self.seeks + 1);
-            self.connection.outbox.send(&FromTrainer::Seek { epoch, step: 0 });
+        if self.position != (epoch, true) {
+            (self.position, self.seeks) = ((epoch, true), self.seeks + 1);
+            self.connection.outbox.send(&FromTrainer::Seek { epoch });
         }
-    }
-
-    fn finish_epoch(&mut self) {
-        self.stats.dropped += self.dropped;
-        self.current = None;
     }
 
     /// The next `Ready` that is still wanted, if it has come.
@@ -202,33 +222,39 @@ impl Loader {
         waited
     }
 
-    fn take(&mut self, ready: Ready, hold: Hold) -> Result<Batch, Error> {
-        let Ready { lease, epoch, step, count, slots, slot, .. } = ready;
-        let broken = || LinkError::Malformed(format!("step {step} is not the batch that was due"));
-        if (epoch, step) != self.position {
+    fn take(&mut self, ready: Ready, hold: Hold) -> Result<Option<Batch>, Error> {
+        let Ready { lease, epoch, ends_epoch, dropped, slots, delivery, .. } = ready;
+        let broken = || LinkError::Malformed("a batch is not the one that was due".into());
+        if epoch != self.position.0 {
             return Err(self.connection.fail(&broken()));
         }
-        self.position = (epoch, step + 1);
-        if step + 1 == self.steps {
-            self.position = (epoch.wrapping_add(1), 0);
-            self.finish_epoch();
-        }
-        let place = slot.map_err(|failure| {
-            self.stats.failed += count as u64;
-            Error::of(failure, self.connection.origin.as_ref())
-        })?;
+        self.position = (epoch.wrapping_add(ends_epoch.into()), ends_epoch);
+        self.current.take_if(|_| ends_epoch);
+        self.stats.count_dropped(dropped);
+        let place = match delivery {
+            Delivery::Nothing => return Ok(None),
+            Delivery::Failed { failure, samples } => {
+                self.stats.failed += samples;
+                return Err(Error::of(failure, self.connection.origin.as_ref()));
+            }
+            Delivery::Batch { slot, samples, elements, padding } => {
+                self.stats.delivered += samples;
+                self.stats.elements += elements;
+                self.stats.padding += padding;
+                slot
+            }
+        };
         let segment = self.segments.get(&place.segment).cloned();
         let batch = segment
-            .and_then(|at| Batch::in_slot(at, place, hold, &self.fields, epoch, step))
-            .filter(|batch| batch.generation() == lease.generation)
+            .and_then(|at| Batch::in_slot(at, place, hold, &self.outputs, epoch))
+            .filter(|batch| batch.header().generation == lease.generation)
             .ok_or_else(|| self.connection.fail(&broken()))?;
-        self.stats.delivered += batch.count() as u64;
         // A quarter of the ring, and one slot at least, is kept for loading.
         if self.connection.outbox.held() > slots * 3 / 4 {
             self.stats.copied_batches += 1;
-            return Ok(batch.into_copy());
+            return Ok(Some(batch.into_copy()));
         }
-        Ok(batch)
+        Ok(Some(batch))
     }
 }
 
@@ -240,12 +266,14 @@ impl Loader {
         self.loops += 1;
         self.seek(epoch);
         (self.current, self.next_epoch) = (Some(epoch), epoch.wrapping_add(1));
-        if self.steps == 0 && self.connection.check().is_ok() {
-            self.finish_epoch();
-        }
+        self.looping = self.current;
     }
 
-    /// How many loops have started.
+    pub fn end_loop(&mut self) {
+        self.looping = None;
+    }
+
+    /// Tells the latest loop from those before it.
     pub fn loop_number(&self) -> u64 {
         self.loops
     }
@@ -265,7 +293,7 @@ impl Loader {
     /// than `limit`, and returns `None`.
     pub fn poll(&mut self, limit: Option<Duration>) -> Result<Option<Batch>, Error> {
         let next = self.try_ready().and_then(|next| match next {
-            Some((ready, hold)) => self.take(ready, hold).map(Some),
+            Some((ready, hold)) => self.take(ready, hold),
             None if limit == Some(Duration::ZERO) => Ok(None),
             None => self.sleep(limit).map(|()| None),
         });
@@ -275,8 +303,8 @@ impl Loader {
         next
     }
 
-    pub fn fields(&self) -> &[Field] {
-        &self.fields
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
     }
 
     pub fn warnings(&self) -> &[String] {

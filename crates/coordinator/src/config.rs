@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ringfeed_plan::Group;
 use ringfeed_protocol::human_size;
 use ringfeed_protocol::socket::SocketPath;
-use ringfeed_protocol::spec::{Entry, JobFile, SpecError, StreamSpec, Table};
+use ringfeed_protocol::spec::{JobFile, SpecError, StreamSpec, Table};
 
 use crate::limits::memory_limit;
 
@@ -30,6 +30,16 @@ pub struct Config {
     pub(crate) file: Option<JobFile>,
 }
 
+/// Refuses a budget so small that its unit must have been left out.
+pub fn check_memory(bytes: u64) -> Result<u64, String> {
+    match bytes {
+        ..0x1_0000 => {
+            Err(format!("{bytes} bytes is under the least of 64KiB; add a unit, as in 4GiB"))
+        }
+        _ => Ok(bytes),
+    }
+}
+
 /// The `[daemon]` table, and its `max_group`. The streams are checked too, so that a mistake in one
 /// shows when the daemon starts and not when a trainer first asks for it.
 fn read(file: &JobFile) -> Result<(Options, Option<usize>), String> {
@@ -40,7 +50,9 @@ fn read(file: &JobFile) -> Result<(Options, Option<usize>), String> {
             config: None,
             socket: daemon.or("socket", None, |path| Ok(Some(file.folder().join(path.str()?))))?,
             workers: count("workers", MAX_WORKERS)?,
-            memory: daemon.get("memory").as_ref().map(Entry::size).transpose()?,
+            memory: daemon.or("memory", None, |size| {
+                check_memory(size.size()?).map(Some).map_err(|why| size.error(why))
+            })?,
         };
         Ok((options, count("max_group", MAX_GROUP)?))
     };

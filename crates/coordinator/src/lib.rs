@@ -5,5 +5,5 @@ mod core;
 mod daemon;
 mod limits;
 
-pub use config::{Config, MAX_WORKERS, Options};
+pub use config::{Config, MAX_WORKERS, Options, check_memory};
 pub use daemon::serve;

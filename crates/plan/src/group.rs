@@ -16,8 +16,8 @@ impl Group {
     pub const DEFAULT_LIMIT: usize = 512;
 
     /// As many of the first of `samples` as `limit` allows.
-    pub fn take(samples: &[u64], limit: usize) -> Group {
-        Group { samples: samples[..samples.len().min(limit)].to_vec(), limit }
+    pub fn take(samples: impl IntoIterator<Item = u64>, limit: usize) -> Group {
+        Group { samples: samples.into_iter().take(limit).collect(), limit }
     }
 
     pub fn push(&mut self, sample: u64) -> Result<(), GroupFull> {
@@ -46,7 +46,7 @@ mod tests {
         let items: Vec<u64> = (0..1025).collect();
         let (mut rest, mut sizes) = (&items[..], Vec::new());
         while !rest.is_empty() {
-            let group = Group::take(rest, Group::DEFAULT_LIMIT);
+            let group = Group::take(rest.iter().copied(), Group::DEFAULT_LIMIT);
             rest = rest.strip_prefix(group.samples()).unwrap();
             sizes.push(group.samples().len());
         }
@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn the_count_follows_appends_up_to_the_limit() {
-        let mut group = Group::take(&[7], 2);
+        let mut group = Group::take([7], 2);
         assert_eq!(group.push(8), Ok(()));
         assert_eq!(group.push(9), Err(GroupFull(2)));
         assert_eq!(group.samples(), [7, 8]);

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use ringfeed_array::{DType, Field, FieldKind, Shape, Strides, index};
+use ringfeed_array::{DType, FieldKind, Shape, Strides, index};
 use serde::{Deserialize, Serialize};
 
 use crate::codec;
+use crate::form::Output;
 
 /// Every slot and every column starts on a multiple of this: a cache line, and what JAX needs to
 /// take an array without a copy.
@@ -15,25 +16,31 @@ pub const ALIGN: usize = 64;
 pub struct Header {
     /// The lease's generation, which shows that the slot holds the batch that was announced.
     pub generation: u64,
-    /// Real rows and padding rows together.
+    pub step: u64,
+    pub last_chunk: bool,
+    pub step_elements: Option<u64>,
+    /// Real rows, and those together with the padding rows.
+    pub count: usize,
     pub rows: usize,
-    /// The sample in each real row.
+    /// The sample in each real row; in a packed batch, in each segment.
     pub indices: Vec<u64>,
-    /// One for each field.
+    /// Which source of a mix each of those is from; empty for any other source.
+    pub sources: Vec<u32>,
+    /// One for each output.
     pub columns: Vec<Column>,
 }
 
-/// One field of a batch: a contiguous array.
+/// One output of a batch: a contiguous array.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub dtype: DType,
-    /// Rows first. A field of bytes has one axis instead, with the rows end to end.
+    /// A field of bytes has one axis, with the rows end to end.
     pub shape: Shape,
     pub strides: Strides,
     /// From the start of the slot.
     pub offset: usize,
-    /// Each real row's extent on its first axis; empty if the field's shape is fixed.
-    pub lengths: Vec<u64>,
+    /// Each real row's shape before padding, one after another; empty if all have the same.
+    pub extents: Vec<usize>,
 }
 
 impl Column {
@@ -43,29 +50,26 @@ impl Column {
         Some(self.offset..self.offset.checked_add(len)?)
     }
 
-    fn is_of(&self, field: &Field, header: &Header) -> bool {
-        let shape_fits = match (field.kind, self.shape.split_first()) {
-            (FieldKind::Array, Some((&rows, row))) => rows == header.rows && field.admits(row),
-            (FieldKind::Bytes, Some((&total, []))) => {
-                let mut lengths = self.lengths.iter();
-                lengths.try_fold(total as u64, |left, &len| left.checked_sub(len)) == Some(0)
-            }
-            _ => false,
+    fn is_of(&self, Output { field, .. }: &Output) -> bool {
+        let bytes_add_up = |total: usize| {
+            self.extents.iter().try_fold(total, |left, &len| left.checked_sub(len)) == Some(0)
         };
-        shape_fits
+        (field.kind != FieldKind::Bytes || matches!(self.shape[..], [all] if bytes_add_up(all)))
             && self.dtype == field.dtype
-            && self.lengths.len() == if field.is_fixed() { 0 } else { header.indices.len() }
+            && self.extents.len().is_multiple_of(field.shape.len())
             && self.offset.is_multiple_of(ALIGN)
             && index::contiguous_strides(&self.shape).is_ok_and(|strides| strides == self.strides)
     }
 }
 
 impl Header {
-    /// Bytes that are enough for the header of any batch of `rows` rows; a multiple of [`ALIGN`].
-    pub fn room(fields: &[Field], rows: usize) -> usize {
-        let per_row = 8 * (1 + fields.iter().filter(|field| !field.is_fixed()).count());
-        let columns: usize = fields.iter().map(|field| 36 + 16 * (1 + field.shape.len())).sum();
-        (32 + columns + per_row * rows).next_multiple_of(ALIGN)
+    /// Bytes that are enough for the header of any batch of `samples`; a multiple of [`ALIGN`].
+    pub fn room(outputs: &[Output], samples: usize) -> usize {
+        let column = |Output { field, .. }: &Output| {
+            let extents = if field.is_fixed() { 0 } else { field.shape.len() * samples };
+            36 + 16 * (2 + field.shape.len()) + 8 * extents
+        };
+        (66 + 12 * samples + outputs.iter().map(column).sum::<usize>()).next_multiple_of(ALIGN)
     }
 
     /// Returns false if `room` is too short.
@@ -74,33 +78,48 @@ impl Header {
         codec::encode(self, &mut room).is_ok()
     }
 
-    /// The header of `slot`, if it describes `fields` and every column lies inside the slot.
-    pub fn read(slot: &[u8], fields: &[Field]) -> Option<Header> {
+    /// The header of `slot`, if it describes `outputs` and every column lies inside the slot.
+    pub fn read(slot: &[u8], outputs: &[Output]) -> Option<Header> {
         let header: Header = codec::decode::<_, { isize::MAX as usize }>(slot).ok()?;
-        let is_sound = |(column, field): (&Column, &Field)| {
-            column.is_of(field, &header) && column.range().is_some_and(|at| at.end <= slot.len())
+        let is_sound = |(column, output): (&Column, &Output)| {
+            column.is_of(output) && column.range().is_some_and(|at| at.end <= slot.len())
         };
-        (header.indices.len() <= header.rows
-            && header.columns.len() == fields.len()
-            && header.columns.iter().zip(fields).all(is_sound))
+        (header.count <= header.rows
+            && header.columns.len() == outputs.len()
+            && header.columns.iter().zip(outputs).all(is_sound))
         .then_some(header)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use ringfeed_array::{Field, Merge};
 
-    fn example(rows: usize) -> (Vec<Field>, Header) {
-        let fields = vec![Field::array("x", DType::I32, vec![None, Some(3)])];
+    use super::*;
+    use crate::form::Role;
+
+    fn example(rows: usize) -> (Vec<Output>, Header) {
+        let field = Field::array("x", DType::I32, vec![None, Some(3)]);
+        let fields = vec![Output { field, merge: Merge::First, role: Role::Field(0) }];
         let column = Column {
             dtype: DType::I32,
             shape: [rows, 2, 3][..].into(),
             strides: [6, 3, 1][..].into(),
             offset: Header::room(&fields, rows),
-            lengths: vec![2; rows],
+            extents: [2, 3].repeat(rows),
         };
-        (fields, Header { generation: 9, rows, indices: vec![5; rows], columns: vec![column] })
+        let header = Header {
+            generation: 9,
+            step: 1,
+            last_chunk: true,
+            step_elements: Some(4),
+            count: rows,
+            rows,
+            indices: vec![5; rows],
+            sources: vec![1; rows],
+            columns: vec![column],
+        };
+        (fields, header)
     }
 
     #[test]
@@ -121,7 +140,7 @@ mod tests {
             |column| column.shape[1] = usize::MAX,
             |column| column.strides[0] = 1000,
             |column| column.dtype = DType::U8,
-            |column| column.lengths.clear(),
+            |column| column.extents.truncate(1),
         ];
         for fault in faults {
             let (fields, mut header) = example(4);

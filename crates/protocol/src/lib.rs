@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod codec;
+pub mod form;
 pub mod header;
 pub mod link;
 pub mod message;
 pub mod outline;
+pub mod planning;
 pub mod socket;
 pub mod spec;
 pub mod status;

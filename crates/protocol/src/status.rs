@@ -1,5 +1,6 @@
 //! What a daemon tells of itself. `ringfeed status --json` prints it, so keys are never removed.
 
+use ringfeed_plan::Dropped;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +57,10 @@ pub struct Trainer {
     pub slots_ready: usize,
     pub used_bytes: u64,
     pub samples_loaded: u64,
+    /// Of the batches finished so far, prefetched ones too: the part of their elements that is
+    /// padding, and this rank's share of the samples left out, by reason.
+    pub padding_share: f64,
+    pub dropped_by: Dropped,
     /// Time that workers spent on this stream.
     pub load_seconds: f64,
     /// Time that the coordinator's threads spent on collation and padding.

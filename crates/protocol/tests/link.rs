@@ -11,7 +11,7 @@ type End = Link<String, String>;
 fn linked() -> (End, End) {
     let (near, far) = UnixStream::pair().unwrap();
     let (mut near, mut far) = (End::new(near), End::new(far));
-    near.offer_rings(&"rings".into()).unwrap();
+    near.offer_rings(64 << 10, &"rings".into()).unwrap();
     near.sender.flush_all().unwrap();
     assert_eq!(next(&mut far).unwrap(), "rings");
     far.accept_rings().unwrap();

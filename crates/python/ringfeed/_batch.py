@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
+from ringfeed import _native
+
 # The daemon's processes import this package too, and must not pay for NumPy.
 if TYPE_CHECKING:
     import numpy as np
@@ -18,29 +20,55 @@ class Batch(MutableMapping[str, Any]):
     and until then only this process can change it. A field of bytes is a list.
     """
 
-    __slots__ = ("__weakref__", "_fields", "_lengths", "_rows", "epoch", "indices", "step")
+    __slots__ = (
+        "__weakref__",
+        "_extents",
+        "_fields",
+        "_forms",
+        "_rows",
+        "_sources",
+        "count",
+        "epoch",
+        "indices",
+        "last_chunk",
+        "step",
+        "step_elements",
+    )
 
     def __init__(
         self,
         fields: dict[str, Any],
-        lengths: dict[str, NDArray[np.int64]],
+        forms: dict[str, tuple[int, int, list[int] | None]],
+        extents: dict[str, NDArray[np.int64]],
         indices: NDArray[np.int64],
+        sources: NDArray[np.int64] | None,
+        count: int,
         rows: int,
         epoch: int,
         step: int,
+        last_chunk: bool,
+        step_elements: int | None,
     ) -> None:
         self._fields = fields
-        self._lengths = lengths
+        self._forms = forms
+        self._extents = extents
+        self._sources = sources
         self._rows = rows
         self.indices = indices
-        """Each real row's index in the source."""
+        """Each real row's index in its source. A packed batch has one for each segment."""
+        self.count = count
+        """The number of real rows. Padding rows come after them."""
         self.epoch = epoch
         self.step = step
+        self.last_chunk = last_chunk
+        """False if `batch.sizes` has cut this step into chunks, and more of them follow."""
+        self.step_elements = step_elements
+        """Real elements of the key field, or else samples, in this step over all ranks."""
 
     @property
-    def count(self) -> int:
-        """The number of real rows. Padding rows come after them."""
-        return len(self.indices)
+    def sources(self) -> NDArray[np.int64]:
+        """Which source of a mix each of `indices` is from; 0 for any other source."""
+        return self.indices * 0 if self._sources is None else self._sources
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -51,14 +79,28 @@ class Batch(MutableMapping[str, Any]):
 
     def lengths(self, field: str) -> NDArray[np.int64]:
         """Each real row's extent on its first axis, before padding."""
+        shapes = self._shapes(field)
+        if shapes.shape[1] == 0:
+            raise ValueError(f"{field!r} holds one number a sample, which has no length")
+        return shapes[:, 0].copy()
+
+    def token_mask(self, field: str) -> NDArray[np.bool_]:
+        """An array of the field's shape: true where an element is real, and false on padding."""
+        if isinstance(self[field], list):
+            raise ValueError(f"{field!r} holds bytes, which are never padded")
+        shape, rows = tuple(self[field].shape), self._shapes(field).tolist()
+        return _native.token_mask(self._forms[field][0], shape, rows).reshape(shape)
+
+    def _shapes(self, field: str) -> NDArray[np.int64]:
+        """Each real row's shape before padding."""
         import numpy as np
 
-        if field in self._lengths:
-            return self._lengths[field]
-        row = self[field][0]
-        if not isinstance(row, bytes) and row.ndim == 0:
-            raise ValueError(f"{field!r} holds one number a sample, which has no length")
-        return np.full(self.count, len(row), np.int64)
+        if field not in self._forms:
+            raise KeyError(f"{field!r} is none of the fields of samples: {list(self._forms)}")
+        _, rank, fixed = self._forms[field]
+        if fixed is not None:
+            return np.full((len(self.indices), rank), fixed, np.int64)
+        return self._extents.get(field, self.indices[:0]).reshape(-1, rank)
 
     def __getitem__(self, field: str) -> Any:
         return self._fields[field]
@@ -76,8 +118,11 @@ class Batch(MutableMapping[str, Any]):
         return len(self._fields)
 
     def __copy__(self) -> Batch:
-        fields = self._fields.copy()
-        return Batch(fields, self._lengths, self.indices, self._rows, self.epoch, self.step)
+        twin = Batch.__new__(Batch)
+        for name in Batch.__slots__[1:]:
+            setattr(twin, name, getattr(self, name))
+        twin._fields = self._fields.copy()
+        return twin
 
     def __repr__(self) -> str:
         def describe(value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import operator
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any, Literal, NoReturn
@@ -42,8 +43,8 @@ class Loader:
     ) -> None:
         if framework != "numpy":
             raise _native.SpecError(f'framework must be "numpy", not {framework!r}')
-        if not timeout >= 0:
-            raise _native.SpecError(f"timeout must be 0 or more seconds, not {timeout!r}")
+        if timeout is None or not timeout >= 0:
+            raise _native.SpecError(f"timeout must be 0 or more seconds, or inf, not {timeout!r}")
         if not isinstance(spec, _native.Spec):
             spec = _native.Spec.from_json(_spec.to_json(spec))
         given = _given_rank(rank, world_size)
@@ -72,14 +73,15 @@ class Loader:
         return _Epoch(self._stream)
 
     def __len__(self) -> int:
-        return self.steps(self.epoch)
+        """The batches of this epoch on this rank. With `batch.sizes`, each chunk counts."""
+        return _known(self._stream.count(self.epoch)[1])
+
+    def __bool__(self) -> bool:
+        return True
 
     def steps(self, epoch: int) -> int:
-        """How many batches this rank gets in `epoch`."""
-        steps = self._stream.steps(_whole("epoch", epoch, 64))
-        if steps is None:
-            raise TypeError("only loading can tell how many batches this stream has")
-        return steps
+        """How many steps this rank takes in `epoch`."""
+        return _known(self._stream.count(_whole("epoch", epoch, 64))[0])
 
     @property
     def epoch(self) -> int:
@@ -98,7 +100,9 @@ class Loader:
     def stats(self) -> dict[str, Any]:
         """What the loops have met so far.
 
-        `delivered`, `dropped` and `failed` count samples. `copied_batches` counts the batches that
+        `delivered`, `dropped` and `failed` count samples, and `dropped_by` gives the reasons.
+        `padding_share` is the part of the key field, or of all arrays, that was padding.
+        `copied_batches` counts the batches that
         left shared memory because held ones had most of the ring. `wait_seconds` is the time spent
         waiting for batches.
         """
@@ -126,20 +130,23 @@ class _Epoch(Iterator[Batch]):
 
     def __init__(self, stream: _native.Stream) -> None:
         self._stream = stream
-        self._number: int | None = None
-        self._goes_on = True
+        self._loop: _native.Loop | None = None
+        self._starting = threading.Lock()
 
     def __next__(self) -> Batch:
-        stream = self._stream
-        if self._number is None:
-            self._number = stream.start()
-            self._goes_on = stream.is_in_epoch()
-        if not self._goes_on:
+        if self._loop is None:
+            with self._starting:
+                self._loop = self._loop or self._stream.start()
+        parts = self._stream.next(self._loop)
+        if parts is None:
             raise StopIteration
-        try:
-            return Batch(*stream.next(self._number))
-        finally:
-            self._goes_on = stream.is_in_epoch()
+        return Batch(*parts)
+
+
+def _known(count: int | None) -> int:
+    if count is None:
+        raise TypeError("only loading can tell how many batches this stream has")
+    return count
 
 
 def _whole(name: str, value: int, bits: int) -> int:

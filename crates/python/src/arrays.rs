@@ -5,9 +5,10 @@ use std::ptr::null_mut;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
-use ringfeed::internal::{Field, FieldKind, RawColumn};
+use ringfeed::internal::{FieldKind, Merge, Output, RawColumn, real_elements};
 use ringfeed::{Batch, DType};
 
 use crate::errors::raise;
@@ -20,52 +21,115 @@ const SMALL_FIELD: usize = 64 << 10;
 #[pyclass(frozen, module = "ringfeed._native")]
 struct Lease(Batch);
 
-/// Each field's name, and its dtype unless it holds bytes.
-pub struct Schema(Vec<(Py<PyString>, Option<Py<PyArrayDescr>>)>);
+pub struct Schema {
+    /// Each output's name, and its dtype unless it holds bytes.
+    outputs: Vec<(Py<PyString>, Option<Py<PyArrayDescr>>)>,
+    /// For each that holds samples: how they are merged, their rank, and their shape if it is fixed.
+    forms: Py<PyDict>,
+}
+
+/// A merge as Python keeps it: the axis to concatenate along, or one of these.
+const FIRST: isize = -1;
+const LAST: isize = -2;
+
+/// A flat mask of the real elements in an array of `shape`, whose `rows` have these `extents`.
+#[pyfunction]
+pub fn token_mask(
+    py: Python<'_>,
+    merge: isize,
+    shape: Vec<usize>,
+    rows: Vec<Vec<usize>>,
+) -> PyResult<Bound<'_, PyArray1<bool>>> {
+    let merge = match merge {
+        FIRST => Merge::First,
+        LAST => Merge::Last,
+        axis => Merge::Concat(axis as usize),
+    };
+    let mask = real_elements(merge, &shape, &rows.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let mask =
+        mask.ok_or_else(|| PyValueError::new_err("the field no longer holds its samples"))?;
+    Ok(PyArray1::from_vec(py, mask))
+}
 
 impl Schema {
-    pub fn new(py: Python<'_>, fields: &[Field]) -> PyResult<Schema> {
-        let describe = |field: &Field| {
+    pub fn new(py: Python<'_>, outputs: &[Output]) -> PyResult<Schema> {
+        let forms = PyDict::new(py);
+        let describe = |output: &Output| {
+            let field = &output.field;
             if field.dtype == DType::BF16 {
                 // Importing it teaches NumPy the name.
                 py.import("ml_dtypes")?;
             }
             let dtype = PyArrayDescr::new(py, field.dtype.name())?.unbind();
-            let name = PyString::intern(py, &field.name).unbind();
-            Ok((name, (field.kind == FieldKind::Array).then_some(dtype)))
+            let name = PyString::intern(py, &field.name);
+            if output.source().is_some() {
+                let merge = match output.merge {
+                    Merge::First => FIRST,
+                    Merge::Last => LAST,
+                    Merge::Concat(axis) => axis as isize,
+                };
+                let fixed = field.fixed_shape().map(|shape| shape.to_vec());
+                forms.set_item(&name, (merge, field.shape.len(), fixed))?;
+            }
+            Ok((name.unbind(), (field.kind == FieldKind::Array).then_some(dtype)))
         };
-        fields.iter().map(describe).collect::<PyResult<_>>().map(Schema)
+        Ok(Schema {
+            outputs: outputs.iter().map(describe).collect::<PyResult<_>>()?,
+            forms: forms.unbind(),
+        })
     }
 
     /// The arguments of `ringfeed.Batch`.
     pub fn convert<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Bound<'py, PyTuple>> {
         let lease = Bound::new(py, Lease(batch))?;
-        let batch = &lease.get().0;
+        let (batch, header) = (&lease.get().0, lease.get().0.header());
         let largest = batch.raw_columns().map(|raw| raw.len).max().unwrap_or(0);
-        let (fields, lengths) = (PyDict::new(py), PyDict::new(py));
-        for ((name, dtype), raw) in self.0.iter().zip(batch.raw_columns()) {
+        let (fields, extents) = (PyDict::new(py), PyDict::new(py));
+        for ((name, dtype), raw) in self.outputs.iter().zip(batch.raw_columns()) {
             let value = match dtype {
+                // A batch's own numbers, such as `max_length_q`, are Python's.
+                Some(dtype) if raw.column.shape.is_empty() => {
+                    array(dtype.bind(py), &raw, None)?.call_method0("item")?
+                }
                 Some(dtype) => {
                     let is_small = raw.len <= SMALL_FIELD.min(largest / 8);
                     array(dtype.bind(py), &raw, (!is_small).then_some(&lease))?
                 }
                 None => {
                     let mut rows = batch.bytes(name.to_str(py)?).map_err(raise)?;
-                    rows.resize(batch.rows(), b"");
+                    rows.resize(rows.len().max(header.rows), b"");
                     PyList::new(py, rows.iter().map(|row| PyBytes::new(py, row)))?.into_any()
                 }
             };
             fields.set_item(name, value)?;
-            if !raw.column.lengths.is_empty() {
-                lengths.set_item(name, int64(py, &raw.column.lengths))?;
+            if !raw.column.extents.is_empty() {
+                extents.set_item(name, int64(py, &raw.column.extents))?;
             }
         }
+        let sources = header.sources.iter().map(|&source| i64::from(source));
+        let sources = (sources.len() > 0).then(|| PyArray1::from_iter(py, sources));
+        let (count, rows, step) = (header.count, header.rows, header.step);
         let indices = int64(py, batch.indices());
-        (fields, lengths, indices, batch.rows(), batch.epoch(), batch.step()).into_pyobject(py)
+        let (epoch, last_chunk, step_elements) =
+            (batch.epoch(), header.last_chunk, header.step_elements);
+        (
+            fields,
+            &self.forms,
+            extents,
+            indices,
+            sources,
+            count,
+            rows,
+            epoch,
+            step,
+            last_chunk,
+            step_elements,
+        )
+            .into_pyobject(py)
     }
 }
 
-fn int64<'py>(py: Python<'py>, values: &[u64]) -> Bound<'py, PyArray1<i64>> {
+fn int64<'py>(py: Python<'py>, values: &[impl bytemuck::Pod]) -> Bound<'py, PyArray1<i64>> {
     PyArray1::from_slice(py, bytemuck::cast_slice(values))
 }
 

@@ -18,8 +18,9 @@ fn main(py: Python<'_>, args: Vec<OsString>, program: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        arrays::token_mask,
         errors::{DaemonError, Error, SampleError, SpecError},
-        loader::{Spec, Stream},
+        loader::{Loop, Spec, Stream},
         main,
     };
 

@@ -1,17 +1,18 @@
 //! The Rust loader, made safe for Python's threads and signals.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::FairMutex;
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
-use pyo3::types::{PyDict, PyTuple};
-use ringfeed::Loader;
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use ringfeed::internal::Patience;
+use ringfeed::{Batch, Loader};
 
 use crate::arrays::Schema;
-use crate::errors::{Error, SpecError, raise};
+use crate::errors::{DaemonError, Error, SpecError, raise};
 
 #[pyclass(frozen, module = "ringfeed._native")]
 pub struct Spec(ringfeed::Spec);
@@ -36,25 +37,70 @@ impl Spec {
     }
 }
 
-/// No Python code runs while the lock is held, so a signal handler may use the loader too.
 #[pyclass(frozen, module = "ringfeed._native")]
 pub struct Stream {
-    loader: Mutex<Loader>,
+    /// No Python code runs while it is locked, so a signal handler may use the loader too. The lock
+    /// is fair, or a thread that waits for a batch would take it again before any other could.
+    loader: FairMutex<Loader>,
+    pid: u32,
     schema: Schema,
 }
 
 impl Stream {
-    fn lock(&self, py: Python<'_>) -> MutexGuard<'_, Loader> {
-        self.loader.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        act: impl FnOnce(&mut Loader) -> T + Send,
+    ) -> PyResult<T> {
+        match self.loader.try_lock() {
+            Some(mut loader) => Ok(act(&mut loader)),
+            None => self.detached(py, act),
+        }
+    }
+
+    /// The same without the GIL.
+    fn detached<T: Send>(
+        &self,
+        py: Python<'_>,
+        act: impl FnOnce(&mut Loader) -> T + Send,
+    ) -> PyResult<T> {
+        // A forked child lacks the thread that would unlock it.
+        if self.pid != std::process::id() && self.loader.is_locked() {
+            return Err(DaemonError::new_err("a loader cannot be used in a forked child"));
+        }
+        Ok(py.detach(|| act(&mut self.loader.lock())))
     }
 }
 
-/// The next batch of loop `number`, if it comes within `limit`.
-fn poll(loader: &mut Loader, number: u64, limit: Duration) -> PyResult<Option<ringfeed::Batch>> {
-    if loader.loop_number() != number || !loader.is_in_epoch() {
-        return Err(Error::new_err("this loop was ended by set_epoch or by a newer loop"));
+/// One loop over a stream.
+#[pyclass(frozen, module = "ringfeed._native")]
+pub struct Loop {
+    number: u64,
+    /// Whether it has had all its batches, so that a newer loop takes nothing from it.
+    is_over: AtomicBool,
+}
+
+impl Loop {
+    /// Breaks with the next batch, or with `None` at the end, if that comes within `limit`.
+    fn poll(&self, loader: &mut Loader, limit: Duration) -> PyResult<ControlFlow<Option<Batch>>> {
+        let is_latest = loader.loop_number() == self.number;
+        if !self.is_over.load(Relaxed) {
+            if !is_latest {
+                return Err(Error::new_err("this loop was ended by set_epoch or by a newer loop"));
+            }
+            let next = loader.poll(Some(limit));
+            self.is_over.store(!loader.is_in_epoch(), Relaxed);
+            match next.map_err(raise)? {
+                None if loader.is_in_epoch() => return Ok(ControlFlow::Continue(())),
+                None => {}
+                next => return Ok(ControlFlow::Break(next)),
+            }
+        }
+        if is_latest {
+            loader.end_loop();
+        }
+        Ok(ControlFlow::Break(None))
     }
-    loader.poll(Some(limit)).map_err(raise)
 }
 
 #[pymethods]
@@ -84,74 +130,84 @@ impl Stream {
         });
         signalled?;
         let loader = connected.map_err(raise)?;
-        Ok(Stream { schema: Schema::new(py, loader.fields())?, loader: Mutex::new(loader) })
+        Ok(Stream {
+            schema: Schema::new(py, loader.outputs())?,
+            loader: FairMutex::new(loader),
+            pid: std::process::id(),
+        })
     }
 
-    /// Starts the next epoch, and returns the number of its loop.
-    fn start(&self, py: Python<'_>) -> u64 {
-        let mut loader = self.lock(py);
-        loader.start_epoch();
-        loader.loop_number()
+    /// Starts the next epoch.
+    fn start(&self, py: Python<'_>) -> PyResult<Loop> {
+        self.with(py, |loader| {
+            loader.start_epoch();
+            Loop { number: loader.loop_number(), is_over: AtomicBool::new(false) }
+        })
     }
 
-    fn is_in_epoch(&self, py: Python<'_>) -> bool {
-        self.lock(py).is_in_epoch()
-    }
-
-    /// The arguments for the next `Batch` of loop `number`, which must have one.
-    fn next<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyTuple>> {
+    /// The arguments for the next `Batch` of a loop, or `None` at its end.
+    fn next<'py>(&self, py: Python<'py>, this: &Loop) -> PyResult<Option<Bound<'py, PyTuple>>> {
         // A batch that is ready is not worth releasing the GIL for, and getting it back can be slow.
-        let mut batch = poll(&mut self.lock(py), number, Duration::ZERO)?;
+        let mut batch = self.with(py, |loader| this.poll(loader, Duration::ZERO))??;
         loop {
-            if let Some(batch) = batch {
-                return self.schema.convert(py, batch);
+            if let ControlFlow::Break(next) = batch {
+                return next.map(|batch| self.schema.convert(py, batch)).transpose();
             }
             py.check_signals()?;
-            batch = py.detach(|| {
-                let mut loader = self.loader.lock().unwrap_or_else(PoisonError::into_inner);
-                poll(&mut loader, number, Patience::INTERVAL)
-            })?;
+            batch = self.detached(py, |loader| this.poll(loader, Patience::INTERVAL))??;
         }
     }
 
-    fn set_epoch(&self, py: Python<'_>, epoch: u64) {
-        self.lock(py).set_epoch(epoch);
+    fn set_epoch(&self, py: Python<'_>, epoch: u64) -> PyResult<()> {
+        self.with(py, |loader| loader.set_epoch(epoch))
     }
 
-    fn epoch(&self, py: Python<'_>) -> u64 {
-        self.lock(py).epoch()
+    fn epoch(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |loader| loader.epoch())
     }
 
-    fn steps(&self, py: Python<'_>, epoch: u64) -> Option<u64> {
-        self.lock(py).steps(epoch)
+    /// The steps and the batches of `epoch`, which may take planning all of it.
+    fn count(&self, py: Python<'_>, epoch: u64) -> PyResult<(Option<u64>, Option<u64>)> {
+        self.detached(py, |loader| (loader.steps(epoch), loader.batches(epoch)))
     }
 
-    fn classes(&self, py: Python<'_>) -> Vec<String> {
-        self.lock(py).classes().to_vec()
+    fn classes(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, |loader| loader.classes().to_vec())
     }
 
-    fn warnings(&self, py: Python<'_>) -> Vec<String> {
-        self.lock(py).warnings().to_vec()
+    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, |loader| loader.warnings().to_vec())
     }
 
-    fn rank(&self, py: Python<'_>) -> (u32, u32, String) {
-        let loader = self.lock(py);
-        let (rank, world_size, from) = loader.rank();
-        (rank, world_size, from.into())
+    fn rank(&self, py: Python<'_>) -> PyResult<(u32, u32, String)> {
+        self.with(py, |loader| {
+            let (rank, world_size, from) = loader.rank();
+            (rank, world_size, from.into())
+        })
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let stats = self.lock(py).stats();
+        let stats = self.with(py, |loader| loader.stats())?;
         let dict = PyDict::new(py);
         dict.set_item("delivered", stats.delivered)?;
         dict.set_item("dropped", stats.dropped)?;
+        let by = stats.dropped_by;
+        let reasons = [
+            ("remainder", by.remainder),
+            ("below_minimum", by.below_minimum),
+            ("outlier", by.outlier),
+            ("filtered", by.filtered),
+            ("unread", by.unread),
+        ];
+        dict.set_item("dropped_by", reasons.into_py_dict(py)?)?;
+        dict.set_item("padding_share", stats.padding_share())?;
         dict.set_item("failed", stats.failed)?;
         dict.set_item("copied_batches", stats.copied_batches)?;
         dict.set_item("wait_seconds", stats.wait.as_secs_f64())?;
         Ok(dict)
     }
 
-    fn close(&self, py: Python<'_>) {
-        self.lock(py).close();
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, Loader::close)
     }
 }

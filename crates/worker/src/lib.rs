@@ -105,6 +105,7 @@ impl Worker {
                 let description = find(&mut self.streams, stream).map(|source| Description {
                     len: source.len(),
                     fields: source.fields().to_vec(),
+                    filters: source.filters(),
                     classes: source.classes().to_vec(),
                     warnings: source.warnings(),
                 });
@@ -134,6 +135,7 @@ impl Worker {
             .filter(|_| task.samples.iter().all(|&index| index < source.len()))
             .ok_or_else(|| Failure::Daemon("a task does not fit its source".into()))?;
         source.set_epoch(task.epoch);
+        source.set_occurrences(&task.occurrences);
         source
             .get_into(&task.samples, &mut rows)
             .map_err(|error| Failure::Sample(error.to_string()))?;

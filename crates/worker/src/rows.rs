@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ringfeed_array::{Field, index};
-use ringfeed_protocol::message::{Outcome, Task};
+use ringfeed_array::{Field, fill, index};
+use ringfeed_protocol::message::{Outcome, Target, Task};
 use ringfeed_shm::Segment;
 use ringfeed_source::{Rows, SampleError};
 
@@ -13,10 +13,11 @@ pub struct TaskRows<'a> {
     task: &'a Task,
     fields: &'a [Field],
     segment: &'a Segment,
-    /// Laid out as [`Outcome::Loaded`] says.
+    /// Laid out as [`Outcome::Loaded`] says. For a slot it only records which rows were written.
     shapes: Vec<usize>,
-    /// Where each field's part of `shapes` starts.
-    starts: Vec<usize>,
+    skipped: Vec<usize>,
+    /// For each field whose shape varies: how many such fields and how many of their axes come before.
+    before: Vec<Option<(usize, usize)>>,
     /// Bytes of heap that the rows so far need, which may be more than there is.
     needed: usize,
     /// Takes the rows that do not fit, so that the task can learn its whole size.
@@ -40,27 +41,45 @@ impl<'a> TaskRows<'a> {
         {
             return None;
         }
-        let (mut starts, mut total) = (Vec::with_capacity(fields.len()), 0);
-        for field in fields {
-            starts.push(total);
-            total += if field.is_fixed() { 0 } else { rows * (1 + field.shape.len()) };
+        let (mut varying, mut axes) = (0, 0);
+        let before = fields.iter().map(|field| {
+            let before = (!field.is_fixed()).then_some((varying, axes))?;
+            (varying, axes) = (varying + 1, axes + field.shape.len());
+            Some(before)
+        });
+        let before = before.collect();
+        if let Target::Slot { cells, pads } = &task.target
+            && (cells.len() != rows * (2 * varying + axes) || pads.len() != fields.len())
+        {
+            return None;
         }
-        let shapes = vec![UNWRITTEN; total];
-        Some(TaskRows { task, fields, segment, shapes, starts, needed: 0, spill: Vec::new() })
+        let (shapes, skipped, spill) = (vec![UNWRITTEN; rows * (varying + axes)], vec![], vec![]);
+        Some(TaskRows { task, fields, segment, shapes, skipped, before, needed: 0, spill })
+    }
+
+    /// Where a row's entry lies in a table whose entries have `words` words before the extents.
+    fn entry(&self, field: usize, row: usize, words: usize) -> Option<Range<usize>> {
+        let ((varying, axes), len) = (self.before[field]?, words + self.fields[field].shape.len());
+        let start = self.task.samples.len() * (words * varying + axes) + row * len;
+        Some(start..start + len)
     }
 
     /// What to tell the coordinator, or the row and the field that the source left out.
-    pub fn finish(self) -> Result<Outcome, (usize, &'a Field)> {
-        for (field, start) in self.fields.iter().zip(&self.starts).filter(|(f, _)| !f.is_fixed()) {
-            let offset = |row| self.shapes[start + row * (1 + field.shape.len())];
-            if let Some(row) = (0..self.task.samples.len()).find(|&row| offset(row) == UNWRITTEN) {
+    pub fn finish(mut self) -> Result<Outcome, (usize, &'a Field)> {
+        self.skipped.sort_unstable();
+        for (at, field) in self.fields.iter().enumerate().filter(|(_, field)| !field.is_fixed()) {
+            let is_missing = |row: &usize| {
+                self.entry(at, *row, 1).is_some_and(|entry| self.shapes[entry.start] == UNWRITTEN)
+                    && self.skipped.binary_search(row).is_err()
+            };
+            if let Some(row) = (0..self.task.samples.len()).find(is_missing) {
                 return Err((row, field));
             }
         }
-        Ok(if self.needed > self.task.heap.len() {
-            Outcome::Overflow(self.needed)
-        } else {
-            Outcome::Loaded(self.shapes)
+        Ok(match self.task.target {
+            _ if self.needed > self.task.heap.len() => Outcome::Overflow(self.needed),
+            Target::Ring { .. } => Outcome::Loaded { shapes: self.shapes, skipped: self.skipped },
+            Target::Slot { .. } => Outcome::Loaded { shapes: Vec::new(), skipped: Vec::new() },
         })
     }
 
@@ -88,14 +107,29 @@ impl Rows for TaskRows<'_> {
             return Err(refuse("which is not the field's"));
         }
         let len = index::byte_size(shape, declared.dtype).map_err(|_| refuse("too large"))?;
-        if declared.is_fixed() {
+        let Some(entry) = self.entry(field, row, 1) else {
             return Ok(&mut self.column(field)[row * len..][..len]);
-        }
+        };
         let offset = self.needed;
+        self.shapes[entry.start] = offset;
+        if let Target::Slot { cells, pads } = &self.task.target {
+            let (heap, cell) = (&self.task.heap, self.entry(field, row, 2).unwrap_or_default());
+            let (start, end, planned) =
+                (cells[cell.start], cells[cell.start + 1], &cells[cell][2..]);
+            if !planned.iter().eq(shape) {
+                return Err(refuse(&format!(
+                    "but {planned:?} by source.sizes or the length index"
+                )));
+            }
+            if start.saturating_add(len) > end || end > heap.len() {
+                return Err(refuse("for which its slot has no room"));
+            }
+            let (row, rest) = self.bytes(heap.start + start..heap.start + end).split_at_mut(len);
+            fill(rest, &pads[field]);
+            return Ok(row);
+        }
         self.needed = offset.saturating_add(len.next_multiple_of(8));
-        let entry = &mut self.shapes[self.starts[field] + row * (1 + shape.len())..];
-        entry[0] = offset;
-        entry[1..][..shape.len()].copy_from_slice(shape);
+        self.shapes[entry][1..].copy_from_slice(shape);
         if self.needed <= self.task.heap.len() {
             let start = self.task.heap.start + offset;
             return Ok(self.bytes(start..start + len));
@@ -104,5 +138,15 @@ impl Rows for TaskRows<'_> {
         self.spill.try_reserve(words).map_err(|_| refuse("too large for this machine's memory"))?;
         self.spill.resize(self.spill.len() + words, 0);
         Ok(&mut bytemuck::cast_slice_mut(&mut self.spill)[..len])
+    }
+
+    fn skip(&mut self, row: usize) -> Result<(), SampleError> {
+        if self.task.target != (Target::Ring { may_skip: true }) {
+            let sample = self.task.samples[row];
+            let why = "was filtered out, but source.sizes or the length index says that it is kept";
+            return Err(SampleError::new(format!("sample {sample} {why}")));
+        }
+        self.skipped.push(row);
+        Ok(())
     }
 }

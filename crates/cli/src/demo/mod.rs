@@ -39,6 +39,11 @@ pub fn run(args: Args, program: &Program) -> Result {
     interrupt::catching(|| {
         let scratch = tempfile::Builder::new().prefix("ringfeed-demo-").tempdir()?;
         let (folder, epochs) = match args.folder {
+            Some(folder) if folder.to_str().is_none() => {
+                return Err(
+                    format!("{folder:?} is not UTF-8; give it through a link that is").into()
+                );
+            }
             Some(folder) => (folder, 2),
             None => {
                 say(format!("Making {} JPEGs ...", pictures::COUNT))?;

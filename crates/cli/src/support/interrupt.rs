@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM as an error, for commands that have files and processes to clean up.
+//! Ctrl-C, SIGTERM and SIGHUP as an error, for commands that have files and processes to clean up.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -18,6 +18,12 @@ pub fn catching(work: impl FnOnce() -> Result) -> Result {
     for caught in [Signal::SIGINT, Signal::SIGTERM] {
         // SAFETY: the handler only stores to an atomic.
         unsafe { signal(caught, SigHandler::Handler(note)) }?;
+    }
+    // SAFETY: as above. Under `nohup` the signal is ignored, and stays so.
+    unsafe {
+        if matches!(signal(Signal::SIGHUP, SigHandler::Handler(note))?, SigHandler::SigIgn) {
+            signal(Signal::SIGHUP, SigHandler::SigIgn)?;
+        }
     }
     let result = work();
     check().and(result)

@@ -2,6 +2,7 @@
 
 pub mod control;
 pub mod interrupt;
+pub mod log;
 mod scratch;
 
 use std::ffi::OsString;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::{prctl, signal::Signal};
-use ringfeed_coordinator::MAX_WORKERS;
+use ringfeed_coordinator::{MAX_WORKERS, check_memory};
 use ringfeed_protocol::spec::parse_size;
 
 pub use scratch::ScratchDaemon;
@@ -31,8 +32,12 @@ pub struct Resources {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
     pub workers: Option<u16>,
     /// The budget for shared memory, such as 4GiB [default: a quarter of the RAM or the cgroup's limit]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
     pub memory: Option<u64>,
+}
+
+fn memory(text: &str) -> std::result::Result<u64, String> {
+    parse_size(text).and_then(check_memory)
 }
 
 /// The words that run this program: the binary, or Python and a script.

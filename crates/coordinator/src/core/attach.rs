@@ -7,6 +7,7 @@ use ringfeed_plan::Rank;
 use ringfeed_protocol::message::{
     Attach, Description, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
 };
+use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::{Key, Origin, Recipe, SpecError, StreamSpec};
 use ringfeed_protocol::status;
 
@@ -20,6 +21,8 @@ pub struct Trainer {
     rank: Rank,
     job: String,
     spec: StreamSpec,
+    /// The same as JSON.
+    text: String,
     /// Set if the spec is from the daemon's config, where the trainer cannot find its lines.
     origin: Option<Origin>,
     index: IndexId,
@@ -46,7 +49,14 @@ pub struct Reading {
     world_size: u32,
     ranks: BTreeSet<u32>,
     users: BTreeSet<StreamId>,
-    finished: bool,
+    /// Set once the source has been indexed.
+    outline: Option<Outline>,
+}
+
+impl Reading {
+    fn is_of(&self, job: &str, rank: Rank, recipe: &Recipe) -> bool {
+        self.job == job && self.world_size == rank.world_size() && self.recipe == *recipe
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,19 +89,19 @@ impl Core {
             Ok((rank, self.parse(spec)?))
         });
         match checked {
-            Ok((rank, (spec, origin))) => {
+            Ok((rank, (spec, text, origin))) => {
                 let index = self.join_reading(id, &job, rank, &spec.recipe);
-                self.trainers.insert(id, Trainer { pid, rank, job, spec, origin, index });
+                self.trainers.insert(id, Trainer { pid, rank, job, spec, text, origin, index });
             }
             Err(failure) => self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure))),
         }
     }
 
-    fn parse(&self, spec: SpecText) -> Result<(StreamSpec, Option<Origin>), Failure> {
+    fn parse(&self, spec: SpecText) -> Result<(StreamSpec, String, Option<Origin>), Failure> {
         match spec {
             SpecText::Json { text, base } => {
                 let value = serde_json::from_str(&text).map_err(spec_failure)?;
-                Ok((StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?, None))
+                Ok((StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?, text, None))
             }
             SpecText::Named(name) => {
                 let config = self.config.as_ref().ok_or_else(|| {
@@ -99,19 +109,21 @@ impl Core {
                 })?;
                 let (_, value, origin) = config.stream(Some(&name)).map_err(spec_failure)?;
                 let spec = StreamSpec::parse(value, config.folder().into());
-                Ok((spec.map_err(|error| locate(Some(&origin), error))?, Some(origin)))
+                Ok((
+                    spec.map_err(|error| locate(Some(&origin), error))?,
+                    value.to_string(),
+                    Some(origin),
+                ))
             }
         }
     }
 
     fn join_reading(&mut self, id: StreamId, job: &str, rank: Rank, recipe: &Recipe) -> IndexId {
-        let shared = self.readings.iter().find(|(_, reading)| {
-            reading.job == job
-                && reading.world_size == rank.world_size()
-                && !reading.ranks.contains(&rank.index())
-                && reading.recipe.base() == recipe.base()
-                && reading.recipe.source().value == recipe.source().value
-        });
+        // Only the newest can be joined: an older one is from before some rank attached again.
+        let mut alike =
+            self.readings.iter().filter(|(_, reading)| reading.is_of(job, rank, recipe));
+        let shared =
+            alike.next_back().filter(|(_, reading)| !reading.ranks.contains(&rank.index()));
         let index = shared.map_or(IndexId(self.readings_started), |(&index, _)| index);
         let reading = self.readings.entry(index).or_insert_with(|| {
             self.readings_started += 1;
@@ -122,12 +134,12 @@ impl Core {
                 world_size: rank.world_size(),
                 ranks: BTreeSet::new(),
                 users: BTreeSet::new(),
-                finished: false,
+                outline: None,
             }
         });
         reading.ranks.insert(rank.index());
         reading.users.insert(id);
-        if reading.finished {
+        if reading.outline.is_some() {
             self.pool.unasked.push_back(Question { topic: Topic::Describe(id), deaths: 0 });
         }
         index
@@ -191,16 +203,16 @@ impl Core {
         &mut self,
         worker: WorkerId,
         index: IndexId,
-        result: Result<(), Failure>,
+        result: Result<Outline, Failure>,
     ) -> Result<(), &'static str> {
         self.pool.answered(worker, Topic::Index(index))?;
         match (self.readings.get_mut(&index), result) {
-            (Some(reading), Ok(())) => {
-                reading.finished = true;
+            (Some(reading), Ok(outline)) => {
+                reading.outline = Some(outline);
                 let describe = |&id| Question { topic: Topic::Describe(id), deaths: 0 };
                 self.pool.unasked.extend(reading.users.iter().map(describe));
             }
-            (None, Ok(())) => self.commands.push(Command::FreeIndex(index)),
+            (None, Ok(_)) => self.commands.push(Command::FreeIndex(index)),
             (_, Err(failure)) => self.give_up(Topic::Index(index), &failure),
         }
         Ok(())
@@ -213,13 +225,35 @@ impl Core {
         result: Result<Description, Failure>,
     ) -> Result<(), &'static str> {
         self.pool.answered(worker, Topic::Describe(id))?;
-        let Some(Trainer { spec, rank, .. }) = self.trainers.get(&id) else { return Ok(()) };
-        let opened = result.and_then(|description| {
-            Ok((Stream::new(id, spec, *rank, &description, &self.budget)?, description))
+        let Some(Trainer { spec, text, rank, job, index, .. }) = self.trainers.get(&id) else {
+            return Ok(());
+        };
+        let outline = self.readings.get(index).and_then(|reading| reading.outline.clone());
+        let outline = outline.ok_or("it described a source that has no index")?;
+        let others = self.readings.values().filter(|reading| {
+            reading.is_of(job, *rank, &spec.recipe)
+                && reading.ranks.iter().any(|&other| other != rank.index())
+        });
+        let mut lens = others.filter_map(|reading| Some(reading.outline.as_ref()?.order.len()));
+        let other_len = lens.find(|&len| len != outline.order.len());
+        let opened = result.and_then(|mut description| {
+            description.warnings.extend(other_len.map(|len| {
+                format!(
+                    "the data has changed: this loader has {} samples, and one of another rank has \
+                     {len}; ranks that train together must all make new loaders",
+                    outline.order.len()
+                )
+            }));
+            Ok((
+                Stream::new(id, spec, *rank, &mut description, outline, &self.budget)?,
+                description,
+            ))
         });
         match opened {
             Ok((stream, description)) => {
-                self.commands.push(Command::ToTrainer(id, stream.attached(description)));
+                let attached =
+                    ToTrainer::Attached { description, index: *index, spec: text.clone() };
+                self.commands.push(Command::ToTrainer(id, attached));
                 self.streams.insert(id, stream);
                 self.budget.streams += 1;
                 self.touched.insert(id);

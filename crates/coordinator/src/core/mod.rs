@@ -12,8 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::message::{
-    Attach, Done, FromTrainer, FromWorker, IndexId, Ready, SegmentId, StreamId, ToTrainer, ToWorker,
+    Attach, Done, Failure, FromTrainer, FromWorker, IndexId, Ready, SegmentId, StreamId, ToTrainer,
+    ToWorker,
 };
+use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::JobFile;
 use ringfeed_protocol::status::{self, Status};
 
@@ -21,7 +23,7 @@ use attach::{Reading, Trainer};
 use budget::Budget;
 use pool::Pool;
 use stream::{Context, Stream};
-pub use stream::{Fill, Job};
+pub use stream::{Fill, Job, Ramp};
 
 /// One worker process. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +37,8 @@ pub enum Event {
         pid: u32,
     },
     FromWorker(WorkerId, FromWorker),
+    /// A worker's `Indexed`, with what the index says of the plan.
+    Indexed(WorkerId, IndexId, Result<Outline, Failure>),
     /// The process has exited, so it writes to no memory any more. The text says how it ended.
     WorkerEnded(WorkerId, String),
     Attach {
@@ -44,6 +48,8 @@ pub enum Event {
     },
     FromTrainer(StreamId, FromTrainer),
     TrainerLeft(StreamId),
+    /// The event loop has turned.
+    Turn,
     Allocated {
         stream: StreamId,
         segment: SegmentId,
@@ -94,6 +100,8 @@ pub struct Core {
     touched: BTreeSet<StreamId>,
     /// Streams that may have a task for a worker.
     hungry: BTreeSet<StreamId>,
+    /// Streams that broke off their planning to let the event loop turn.
+    busy: BTreeSet<StreamId>,
     /// The share of the workers' time that the latest stream to get a task had had by then.
     clock: u64,
     commands: Vec<Command>,
@@ -112,6 +120,7 @@ impl Core {
             streams: BTreeMap::new(),
             touched: BTreeSet::new(),
             hungry: BTreeSet::new(),
+            busy: BTreeSet::new(),
             clock: 0,
             commands: Vec::new(),
         }
@@ -123,15 +132,15 @@ impl Core {
             Event::WorkerStarted { worker, pid } => self.pool.add(worker, pid),
             Event::FromWorker(worker, message) => {
                 let heeded = match message {
-                    FromWorker::Hello => Err("it said hello twice"),
-                    FromWorker::Indexed(index, result) => self.indexed(worker, index, result),
+                    FromWorker::Hello | FromWorker::Indexed(..) => Err("it spoke out of turn"),
                     FromWorker::Described(stream, result) => self.described(worker, stream, result),
                     FromWorker::Done(done) => self.done(worker, done),
                 };
-                if let Err(why) = heeded {
-                    self.pool.distrust(worker);
-                    self.commands.push(Command::Kill(worker, why));
-                }
+                self.judge(worker, heeded);
+            }
+            Event::Indexed(worker, index, result) => {
+                let heeded = self.indexed(worker, index, result);
+                self.judge(worker, heeded);
             }
             Event::WorkerEnded(worker, how) => {
                 let (tickets, questions) = self.pool.remove(worker);
@@ -154,6 +163,7 @@ impl Core {
                     self.forget(id);
                 }
             }
+            Event::Turn => self.touched.append(&mut self.busy),
             Event::Allocated { stream, segment, result } => {
                 self.with_stream(stream, |stream, context| stream.grown(segment, result, context));
             }
@@ -168,7 +178,11 @@ impl Core {
         self.ask_workers();
         loop {
             while let Some(id) = self.touched.pop_first() {
-                if self.lend(id, Stream::advance) == Some(stream::Life::Over) {
+                let life = self.lend(id, Stream::advance);
+                if life == Some(stream::Life::Busy) {
+                    self.busy.insert(id);
+                }
+                if life == Some(stream::Life::Over) {
                     self.streams.remove(&id);
                     self.forget(id);
                     // Any of them may have been waiting for its memory.
@@ -182,6 +196,11 @@ impl Core {
                 return self.commands.drain(..);
             }
         }
+    }
+
+    /// Whether there is planning left for the next turn, which should therefore come at once.
+    pub fn is_busy(&self) -> bool {
+        !self.busy.is_empty()
     }
 
     /// Offers a task to the stream that has had the least of the workers' time. Returns false when
@@ -207,6 +226,13 @@ impl Core {
             Some((_, stream::Next::Nothing)) | None => drop(self.hungry.remove(&id)),
         }
         true
+    }
+
+    fn judge(&mut self, worker: WorkerId, heeded: Result<(), &'static str>) {
+        if let Err(why) = heeded {
+            self.pool.distrust(worker);
+            self.commands.push(Command::Kill(worker, why));
+        }
     }
 
     fn done(&mut self, worker: WorkerId, done: Done) -> Result<(), &'static str> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Place, StreamId, ToTrainer, ToWorker};
+use ringfeed_protocol::message::{Delivery, Place, StreamId, ToTrainer, ToWorker};
 use ringfeed_protocol::printable;
 
 use super::helpers::{Chore, Finished};
@@ -60,8 +60,8 @@ impl Daemon {
             Command::ToWorker(id, message) => self.tell_worker(id, &message),
             Command::ToTrainer(id, message) => self.tell_trainer(id, &message),
             Command::Publish(id, ready, header) => {
-                if let (Ok(place), Some(header)) = (&ready.slot, header) {
-                    self.write_header(place, &header);
+                if let (Delivery::Batch { slot, .. }, Some(header)) = (&ready.delivery, header) {
+                    self.write_header(slot, &header);
                 }
                 self.tell_trainer(id, &ToTrainer::Ready(ready));
             }
@@ -83,7 +83,7 @@ impl Daemon {
             Command::Run(job) => {
                 let mut segments = BTreeMap::new();
                 for fill in &job.fills {
-                    for place in fill.runs.iter().map(|(run, _)| run).chain([&fill.target]) {
+                    for place in fill.runs.iter().map(|run| &run.from).chain([&fill.target]) {
                         let id = place.segment;
                         segments.entry(id).or_insert_with(|| self.segments[&id].clone());
                     }
@@ -118,20 +118,26 @@ impl Daemon {
 
     fn tell_trainer(&mut self, id: StreamId, message: &ToTrainer) {
         let Some(trainer) = self.trainers.get_mut(&id) else { return };
-        let pid = trainer.pid;
+        let (pid, mut fd) = (trainer.pid, None);
         let warn = |what: &str| tracing::warn!("trainer {pid}: {}", printable(what));
         match message {
-            ToTrainer::Ready(ready) => match &ready.slot {
-                Ok(slot) => trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment),
-                Err(why) => warn(&format!("epoch {}, step {}: {why}", ready.epoch, ready.step)),
+            ToTrainer::Ready(ready) => match &ready.delivery {
+                Delivery::Batch { slot, .. } => {
+                    trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
+                }
+                Delivery::Failed { failure, .. } => {
+                    warn(&format!("epoch {}: {failure}", ready.epoch))
+                }
+                Delivery::Nothing => {}
             },
-            ToTrainer::Attached { description, .. } => {
+            ToTrainer::Attached { description, index, .. } => {
+                fd = self.indexes.get(index);
                 description.warnings.iter().for_each(|warning| warn(warning));
             }
             ToTrainer::Refused(why) => warn(&format!("refused: {why}")),
             _ => {}
         }
-        trainer.peer.send(message, None);
+        trainer.peer.send(message, fd);
         self.unflushed.push(Token::Trainer(id));
     }
 }

@@ -11,7 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use ringfeed_protocol::message::{SegmentId, StreamId};
 use ringfeed_shm::Segment;
 
-use crate::core::{Fill, Job};
+use crate::core::Job;
 
 /// A segment as the coordinator has it: mapped, and ready to be sent.
 #[derive(Clone)]
@@ -92,7 +92,7 @@ fn work(chore: Chore) -> Option<Finished> {
             let start = Instant::now();
             for one in &fills {
                 // Without its answer the batch would never be published, and a trainer would hang.
-                if fill(one, &segments).is_none() {
+                if super::collate::write(one, &segments).is_none() {
                     tracing::error!("a job lies outside its segments: {:?}", one.target);
                     std::process::abort();
                 }
@@ -100,29 +100,4 @@ fn work(chore: Chore) -> Option<Finished> {
             Some(Finished::Job { stream, batch, nanos: start.elapsed().as_nanos() as u64 })
         }
     }
-}
-
-fn fill(fill: &Fill, segments: &BTreeMap<SegmentId, Shared>) -> Option<()> {
-    let target = &segments.get(&fill.target.segment)?.memory;
-    // SAFETY: the core gives the target to this job alone, and publishes the slot only afterwards.
-    let mut out = unsafe { target.bytes_mut(fill.target.range()) }?;
-    for (run, shape) in &fill.runs {
-        // SAFETY: the worker has answered, so it has finished with the run, and the core keeps the
-        // run from other tasks until this job is done. A sample ring never holds a target.
-        let sample = unsafe { segments.get(&run.segment)?.memory.bytes(run.range()) }?;
-        match &fill.row {
-            Some((row_shape, len)) => {
-                ringfeed_array::place(
-                    out.split_off_mut(..*len)?,
-                    row_shape,
-                    sample,
-                    shape,
-                    &fill.pad,
-                );
-            }
-            None => out.split_off_mut(..sample.len())?.copy_from_slice(sample),
-        }
-    }
-    ringfeed_array::fill(out, &fill.pad);
-    Some(())
 }

@@ -1,6 +1,7 @@
 //! The event loop around the core: it turns what happens to sockets, processes and threads into
 //! events, and carries out the core's commands. It sleeps whenever nothing happens.
 
+mod collate;
 mod execute;
 mod helpers;
 mod listener;
@@ -25,7 +26,7 @@ use ringfeed_protocol::human_size;
 use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
 
 use crate::Config;
-use crate::core::{Core, WorkerId};
+use crate::core::{Core, Event, WorkerId};
 use helpers::{Helpers, Shared};
 use listener::Listener;
 use report::Reporter;
@@ -95,7 +96,7 @@ struct Daemon {
 /// Runs the daemon until it is told to stop. `worker` is the command that starts a worker, which
 /// gets its socket as standard input.
 ///
-/// It takes over the process's signals, so no other thread may exist yet.
+/// It takes over the process's signals, so any other thread must have them blocked.
 pub fn serve(config: Config, worker: Vec<OsString>) -> Result<(), String> {
     let signals = take_signals().map_err(|error| format!("cannot take signals: {error}"))?;
     let listener = Listener::bind(&config.socket)?;
@@ -116,7 +117,12 @@ fn take_signals() -> nix::Result<SignalFd> {
     // A parent that ignores SIGCHLD passes that on, and no worker's exit would be reported.
     // SAFETY: the default action runs no code of ours.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    let mask = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
+    let mut mask = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
+    // A blocked signal is reported even if it is ignored, as SIGHUP is under `nohup`.
+    // SAFETY: ignoring a signal runs no code of ours.
+    if !matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn) {
+        mask.add(Signal::SIGHUP);
+    }
     mask.thread_block()?;
     SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
@@ -162,7 +168,7 @@ impl Daemon {
         self.workers.replenish(&self.epoll, now)?;
         self.listener.resume(&self.epoll, now)?;
         self.reporter.refresh(&self.core, now);
-        let at_once = (!self.unread.is_empty()).then_some(now);
+        let at_once = (!self.unread.is_empty() || self.core.is_busy()).then_some(now);
         let alarms = [at_once, self.workers.alarm(), self.listener.alarm(), self.reporter.alarm()];
         let timeout = alarms.into_iter().flatten().min().map_or(EpollTimeout::NONE, |alarm| {
             let wait = alarm.saturating_duration_since(now) + Duration::from_nanos(999_999);
@@ -188,6 +194,7 @@ impl Daemon {
                 Token::TrainerExit(id) => self.disconnect(id, "its process ended"),
             }
         }
+        self.core.handle(Event::Turn);
         self.act();
         Ok(())
     }

@@ -16,6 +16,9 @@ use super::peer::{MESSAGES_PER_TURN, Peer};
 use super::{Daemon, Token};
 use crate::core::Event;
 
+/// Of each ring of a trainer's link: several hundred batches' worth of messages.
+const RING_BYTES: usize = 64 << 10;
+
 pub struct Trainer {
     pub peer: Peer<ToTrainer, FromTrainer>,
     pub pid: u32,
@@ -72,7 +75,7 @@ impl Daemon {
             let Some(message) = trainer.peer.next()? else { return Ok(()) };
             match (message, std::mem::replace(&mut trainer.has_spoken, true)) {
                 (FromTrainer::Attach(attach), false) => {
-                    trainer.peer.link.offer_rings(&ToTrainer::Welcome)?;
+                    trainer.peer.link.offer_rings(RING_BYTES, &ToTrainer::Welcome)?;
                     trainer.attached = true;
                     let (pid, rank, world_size) = (trainer.pid, attach.rank, attach.world_size);
                     tracing::info!("trainer {pid} attached as rank {rank} of {world_size}");

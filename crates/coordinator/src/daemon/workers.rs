@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::Epoll;
 use nix::sys::signal::Signal;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{FromWorker, ToWorker};
+use ringfeed_protocol::message::{Failure, FromWorker, ToWorker};
+use ringfeed_protocol::outline::Outline;
+use ringfeed_shm::Blob;
 
 use super::peer::{MESSAGES_PER_TURN, Peer};
 use super::{Daemon, Token};
@@ -22,6 +24,9 @@ use crate::core::{Event, WorkerId};
 /// With no worker left, the daemon gives up when each has failed to start this often in a row.
 const MAX_FAILED_STARTS: usize = 4;
 const RETRY: Duration = Duration::from_millis(250);
+
+/// Of each ring of a worker's link. A task of 512 samples with their cells takes 16 KiB.
+const RING_BYTES: usize = 256 << 10;
 
 pub struct Workers {
     command: Vec<OsString>,
@@ -90,7 +95,7 @@ impl Workers {
         let id = WorkerId(self.spawned);
         let (ours, theirs) = UnixStream::pair()?;
         let mut peer = Peer::new(ours, Token::Worker(id), epoll)?;
-        peer.link.offer_rings(&ToWorker::Welcome)?;
+        peer.link.offer_rings(RING_BYTES, &ToWorker::Welcome)?;
         peer.flush(epoll)?;
         // In a process group of its own, a worker is not ended by Ctrl-C before the daemon is.
         let process = Command::new(&self.command[0])
@@ -147,11 +152,17 @@ impl Daemon {
                 self.core.handle(Event::WorkerStarted { worker: id, pid: process.id() });
                 continue;
             }
-            if let FromWorker::Indexed(index, Ok(())) = message {
-                let fd = peer.link.receiver.descriptor()?;
-                self.indexes.entry(index).or_insert_with(|| Arc::new(fd));
-            }
-            self.core.handle(Event::FromWorker(id, message));
+            self.core.handle(match message {
+                FromWorker::Indexed(index, Ok(())) => {
+                    let fd = peer.link.receiver.descriptor()?;
+                    let outline = Outline::read(Arc::new(Blob::map(&fd)?));
+                    self.indexes.entry(index).or_insert_with(|| Arc::new(fd));
+                    let unreadable = || Failure::Daemon("a worker made a malformed index".into());
+                    Event::Indexed(id, index, outline.ok_or_else(unreadable))
+                }
+                FromWorker::Indexed(index, Err(failure)) => Event::Indexed(id, index, Err(failure)),
+                other => Event::FromWorker(id, other),
+            });
         }
         self.unread.push(Token::Worker(id));
         Ok(())

@@ -24,8 +24,6 @@ pub use sender::Sender;
 /// The size of the largest message.
 pub const MAX_MESSAGE: usize = 64 << 20;
 
-const RING_BYTES: usize = (64 << 10) + CONTROL_WORDS * 8;
-
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error("the connection was closed")]
@@ -44,6 +42,8 @@ pub enum LinkError {
     Malformed(String),
     #[error(transparent)]
     Corrupt(#[from] Corrupt),
+    #[error("too many open files; raise the limit with `ulimit -n`")]
+    NoDescriptors,
     #[error(transparent)]
     Io(io::Error),
 }
@@ -52,6 +52,7 @@ impl From<io::Error> for LinkError {
     fn from(error: io::Error) -> LinkError {
         match error.kind() {
             io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => LinkError::Closed,
+            _ if error.raw_os_error() == Some(nix::libc::EMFILE) => LinkError::NoDescriptors,
             _ => LinkError::Io(error),
         }
     }
@@ -70,10 +71,10 @@ impl<Out: serde::Serialize, In: serde::de::DeserializeOwned> Link<Out, In> {
         Link { sender: Sender::new(Arc::clone(&socket)), receiver: Receiver::new(socket) }
     }
 
-    /// Makes the rings, and sends them with `message`. The peer must then call
+    /// Makes rings of `bytes` each, a power of two, and sends them with `message`. The peer must then call
     /// [`accept_rings`](Link::accept_rings) with that message's descriptor.
-    pub fn offer_rings(&mut self, message: &Out) -> Result<(), LinkError> {
-        let fd = Segment::allocate(c"ringfeed-link", 2 * RING_BYTES)?;
+    pub fn offer_rings(&mut self, bytes: usize, message: &Out) -> Result<(), LinkError> {
+        let fd = Segment::allocate(c"ringfeed-link", 2 * (bytes + CONTROL_WORDS * 8))?;
         let [ours, theirs] = Segment::map(&fd)?.into_halves();
         self.sender.send_with(message, Arc::new(fd))?;
         self.use_rings(ours, theirs)?;

@@ -8,8 +8,8 @@ use std::ops::Range;
 use ringfeed_array::Field;
 use serde::{Deserialize, Serialize};
 
-pub use trainer::{Attach, FromTrainer, Lease, Ready, SpecText, ToTrainer};
-pub use worker::{Done, FromWorker, Outcome, Task, ToWorker};
+pub use trainer::{Attach, Delivery, FromTrainer, Lease, Ready, SpecText, ToTrainer};
+pub use worker::{Done, FromWorker, Outcome, Target, Task, ToWorker};
 
 use crate::spec::SpecError;
 
@@ -51,6 +51,8 @@ impl Place {
 pub struct Description {
     pub len: u64,
     pub fields: Vec<Field>,
+    /// Whether the ops may leave samples out.
+    pub filters: bool,
     pub classes: Vec<String>,
     /// Things that the user should know, such as files that were passed over.
     pub warnings: Vec<String>,

@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 
+use ringfeed_plan::Dropped;
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Failure, Place, SegmentId, SlotId};
+use super::{Description, Failure, IndexId, Place, SegmentId, SlotId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FromTrainer {
@@ -14,10 +15,9 @@ pub enum FromTrainer {
     Stop,
     /// The trainer has finished with a slot.
     Release(Lease),
-    /// Give up the batches that are under way, and go on from here.
+    /// Give up the batches that are under way, and start this epoch.
     Seek {
         epoch: u64,
-        step: u64,
     },
     /// The trainer has seen this many batches in all, and is about to sleep until the next.
     Waiting {
@@ -46,11 +46,12 @@ pub enum SpecText {
 pub enum ToTrainer {
     /// Comes with the rings. The answer to `Attach` will come when the data has been indexed.
     Welcome,
-    /// `steps` and `dropped` are this rank's, in each epoch.
+    /// Comes with the index's descriptor. From that, the description and the spec, which is JSON,
+    /// the trainer can plan an epoch for itself, to count its steps.
     Attached {
         description: Description,
-        steps: u64,
-        dropped: u64,
+        index: IndexId,
+        spec: String,
     },
     Refused(Failure),
     /// Comes with the segment's descriptor, before any batch in it.
@@ -70,17 +71,27 @@ pub struct Lease {
     pub generation: u64,
 }
 
-/// The next batch, or why there is none at this step. Either way, the lease must be released.
+/// The next item of an epoch. Whatever it is, its lease must be released.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ready {
     pub lease: Lease,
-    /// How many `Seek`s came before. A batch from before the latest is of no use.
+    /// How many `Seek`s came before. An item from before the latest is of no use.
     pub seeks: u64,
     pub epoch: u64,
-    pub step: u64,
-    /// Samples planned for this step.
-    pub count: usize,
+    pub ends_epoch: bool,
+    /// This rank's share of the samples that were dropped since the item before.
+    pub dropped: Dropped,
     /// How many slots the ring has at present.
     pub slots: usize,
-    pub slot: Result<Place, Failure>,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Delivery {
+    /// A batch, how many samples start in it, how many elements it has, and how many of those are padding.
+    Batch { slot: Place, samples: u64, elements: u64, padding: u64 },
+    /// Why this many samples do not come.
+    Failed { failure: Failure, samples: u64 },
+    /// The end of an epoch, with no batch to mark it.
+    Nothing,
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ringfeed_array::Scalar;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Failure, IndexId, SegmentId, StreamId};
@@ -33,11 +34,25 @@ pub struct Task {
     pub stream: StreamId,
     pub epoch: u64,
     pub samples: Vec<u64>,
+    /// How often each has come before in this epoch; empty if none has.
+    pub occurrences: Vec<u64>,
     pub segment: SegmentId,
     /// For each field with a fixed shape, where its rows go, one after another. Empty for others.
     pub columns: Vec<Range<usize>>,
     /// Room for the rows of the other fields.
     pub heap: Range<usize>,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    /// The worker lays rows out in the heap as it likes, and says where. With `may_skip`, it may
+    /// leave samples out.
+    Ring { may_skip: bool },
+    /// The heap is a slot, of which only these cells are the worker's. For each field whose shape
+    /// varies, and in it for each row: the cell's start in the heap, its end, and the extents that
+    /// the row must have. The row starts its cell, and the field's pad value fills the rest.
+    Slot { cells: Vec<usize>, pads: Vec<Scalar> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,8 +76,11 @@ pub struct Done {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// For each field whose shape varies, and in it for each row: the row's offset from the start
-    /// of the heap, then its extents. Every row starts on a multiple of 8.
-    Loaded(Vec<usize>),
+    /// of the heap, then its extents. That is empty for a slot. Skipped rows have no valid entry.
+    Loaded {
+        shapes: Vec<usize>,
+        skipped: Vec<usize>,
+    },
     /// The heap is too small; this many bytes are enough.
     Overflow(usize),
     Failed(Failure),

@@ -71,8 +71,12 @@ impl JobFile {
         let document = DeTable::parse(&text).map_err(|error| {
             let line = error.span().map(|span| reader.line(span.start));
             let quoted = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
-            let quoted: String = quoted.trim().chars().take(100).collect();
-            at(path, line, format!("not valid TOML: {}, in `{quoted}`", error.message()))
+            let quoted: String = quoted.trim_ascii().chars().take(100).collect();
+            // Word processors and web pages put these in, and they look like what is meant.
+            let lookalike = quoted.chars().find(|c| "\u{a0}\u{200b}\u{202f}‘’“”–".contains(*c));
+            let hint = lookalike.map(|c| format!(", which has the character U+{:04X}", c as u32));
+            let (why, hint) = (error.message(), hint.unwrap_or_default());
+            at(path, line, format!("not valid TOML: {why}, in `{quoted}`{hint}"))
         })?;
         let root = reader.table(document.get_ref(), &Key::default());
         let origin =

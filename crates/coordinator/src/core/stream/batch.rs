@@ -1,115 +1,48 @@
-//! A batch that has been admitted and not yet published.
+//! One item of the plan, from when it is planned until it is published.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use ringfeed_plan::{Chunk, Dropped, Pick};
+use ringfeed_protocol::message::{Failure, Lease, Place};
 
-use ringfeed_plan::BatchPlan;
-use ringfeed_protocol::header::Column;
-use ringfeed_protocol::message::{Failure, Lease, Place, StreamId};
-
-use super::layout::{Job, Piece};
-use super::rings::{Ring, Rings};
-use super::{Command, Context};
+use super::layout::{Arranged, Held};
+use super::planner::{Planned, Yield};
 
 pub struct Batch {
-    pub serial: u64,
     pub lease: Lease,
     pub epoch: u64,
     pub step: u64,
-    pub plan: BatchPlan,
-    /// Rows that are neither loaded nor with a worker.
-    pub todo: Vec<Part>,
-    /// Tasks and jobs under way. While there are any, none of its memory may be freed.
-    pub running: usize,
-    /// The failure at the lowest row, so that the error does not depend on timing.
-    pub failure: Option<(usize, Failure)>,
-    pub slot: Option<(Place, Vec<Column>)>,
-    /// What lies in the sample ring.
-    pub pieces: Vec<Piece>,
-}
-
-/// Some rows of a batch.
-#[derive(Clone, Debug)]
-pub struct Part {
-    pub rows: Range<usize>,
-    /// Workers that died on these rows.
-    pub deaths: u8,
-    /// The heap that exactly these rows need, if a worker has found out.
-    pub heap: Option<usize>,
-}
-
-impl Part {
-    pub fn new(rows: Range<usize>) -> Part {
-        Part { rows, deaths: 0, heap: None }
-    }
-}
-
-/// What is remembered of a task while a worker has it.
-#[derive(Clone, Debug)]
-pub struct Ticket {
-    pub stream: StreamId,
-    /// How long it should take, in nanoseconds.
-    pub estimate: u64,
-    pub(super) batch: u64,
-    pub(super) part: Part,
-    /// Its place in the sample ring, on the windowed path.
-    pub(super) room: Option<Place>,
-}
-
-pub fn find<'a>(
-    batches: &'a mut VecDeque<Batch>,
-    abandoned: &'a mut [Batch],
-    serial: u64,
-) -> Option<&'a mut Batch> {
-    match batches.front().and_then(|first| serial.checked_sub(first.serial)) {
-        Some(position) => batches.get_mut(position as usize),
-        None => abandoned.iter_mut().find(|batch| batch.serial == serial),
-    }
+    pub ends_epoch: bool,
+    pub dropped: Dropped,
+    /// `None` if there is nothing to load: a notice of a failure, or of an epoch's end.
+    pub chunk: Option<Chunk<Pick>>,
+    /// Why it does not come, and how many samples that costs.
+    pub failure: Option<(Failure, u64)>,
+    /// Its samples, while they are in the sample ring.
+    pub held: Vec<Held>,
+    pub arranged: Option<Arranged>,
+    pub slot: Option<Place>,
+    /// The job that is writing to its slot. Until that is done, none of its memory may be freed.
+    pub job: Option<u64>,
 }
 
 impl Batch {
-    pub fn new(serial: u64, lease: Lease, epoch: u64, step: u64, plan: BatchPlan) -> Batch {
-        let rows = 0..plan.samples.len();
-        let todo = if rows.is_empty() { Vec::new() } else { vec![Part::new(rows)] };
-        let (failure, slot, pieces) = Default::default();
-        Batch { serial, lease, epoch, step, plan, todo, running: 0, failure, slot, pieces }
+    pub fn new(lease: Lease, planned: Planned) -> Batch {
+        let Planned { epoch, step, ends_epoch, dropped, content } = planned;
+        let (chunk, held, failure) = match content {
+            Yield::Chunk(chunk, held) => (Some(chunk), held, None),
+            Yield::Failed(failure, samples) => (None, Vec::new(), Some((failure, samples))),
+            Yield::Nothing => (None, Vec::new(), None),
+        };
+        let (arranged, slot, job) = Default::default();
+        Batch { lease, epoch, step, ends_epoch, dropped, chunk, failure, held, arranged, slot, job }
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.todo.is_empty() && self.running == 0
+    pub fn fail(&mut self, failure: Failure) {
+        self.failure = Some((failure, self.chunk.take().as_ref().map_or(0, sample_count)));
+        self.held.clear();
     }
+}
 
-    pub fn start(&mut self, job: Job, cx: &mut Context<'_>) {
-        self.running += 1;
-        cx.commands.push(Command::Run(job));
-    }
-
-    /// Rows before `row` are still loaded, since one of them may fail too.
-    pub fn fail(&mut self, row: usize, failure: Failure) {
-        if self.failure.as_ref().is_none_or(|(first, _)| row < *first) {
-            self.failure = Some((row, failure));
-            self.todo.retain(|part| part.rows.start < row);
-        }
-    }
-
-    pub fn redo(&mut self, part: Part) {
-        if self.failure.as_ref().is_none_or(|(first, _)| part.rows.start < *first) {
-            self.todo.push(part);
-        }
-    }
-
-    /// Frees its place in the sample ring, to load those rows again later.
-    pub fn unload(&mut self, rings: &mut Rings) {
-        for piece in std::mem::take(&mut self.pieces) {
-            rings.give(Ring::Samples, piece.room);
-            self.redo(Part { heap: Some(piece.heap), ..Part::new(piece.rows) });
-        }
-    }
-
-    pub fn free(&mut self, rings: &mut Rings) {
-        self.unload(rings);
-        if let Some((place, _)) = self.slot.take() {
-            rings.give(Ring::Slots, place);
-        }
-    }
+/// How many samples a chunk has. One that is split over rows counts where it starts.
+pub fn sample_count(chunk: &Chunk<Pick>) -> u64 {
+    (chunk.samples.len() - chunk.segments.iter().filter(|segment| segment.from > 0).count()) as u64
 }

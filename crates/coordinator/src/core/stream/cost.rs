@@ -1,7 +1,7 @@
 //! What a stream's samples have cost so far, in time and in room. It shapes the groups and never
 //! the batches, so it cannot change a byte.
 
-use super::layout::Layout;
+use ringfeed_protocol::header::ALIGN;
 
 /// How long a group should take: long enough that its messages cost nothing, and short enough that
 /// streams take turns.
@@ -38,11 +38,6 @@ impl Cost {
         self.largest = self.largest.max(largest);
     }
 
-    /// Whether it is known roughly how large a batch is.
-    pub fn knows_sizes(&self, layout: &Layout) -> bool {
-        layout.is_fixed() || self.samples > 0
-    }
-
     pub fn nanos(&self, samples: usize) -> u64 {
         (self.nanos_per_sample.unwrap_or(FIRST_GUESS_NANOS) * samples as u64).min(MAX_NANOS)
     }
@@ -59,5 +54,39 @@ impl Cost {
         let usual = self.heap * samples as u128 * 5 / (4 * self.samples).max(1);
         let largest = self.largest as u128;
         (usual + largest).min(largest * samples as u128).min(super::layout::HUGE as u128) as usize
+    }
+}
+
+/// A slot size that batches of different sizes can share, so that slots are reused and rings do not
+/// splinter.
+#[derive(Default)]
+pub struct SlotSize {
+    usual: usize,
+    /// How many batches in a row have needed less than half of it, and the most that those needed.
+    small: (u32, usize),
+}
+
+impl SlotSize {
+    /// After this many small batches, the large one is taken for an outlier.
+    const PATIENCE: u32 = 64;
+
+    /// 0 until a batch has had a slot.
+    pub fn usual(&self) -> usize {
+        self.usual
+    }
+
+    /// Where sizes vary, a new size has some room to spare.
+    pub fn for_batch(&self, len: usize, is_fixed: bool) -> usize {
+        let step = if is_fixed { ALIGN } else { (len.next_power_of_two() / 16).max(ALIGN) };
+        if len <= self.usual { self.usual } else { len.next_multiple_of(step) }
+    }
+
+    pub fn saw(&mut self, needed: usize, taken: usize) {
+        self.usual = self.usual.max(taken);
+        let (count, most) = self.small;
+        self.small = if needed < self.usual / 2 { (count + 1, most.max(needed)) } else { (0, 0) };
+        if self.small.0 == SlotSize::PATIENCE {
+            (self.usual, self.small) = (self.small.1, (0, 0));
+        }
     }
 }

@@ -1,16 +1,21 @@
-//! Cutting a stream's batches into tasks, and taking the workers' answers.
+//! Cutting a stream's loads into tasks, and taking the workers' answers.
+
+use std::rc::Rc;
 
 use ringfeed_plan::Group;
 use ringfeed_protocol::header::ALIGN;
-use ringfeed_protocol::message::{Done, Failure, Outcome, Place, Task};
+use ringfeed_protocol::message::{Done, Failure, Outcome, Place, Target, Task};
 
-use super::batch::{self, Batch, Part, Ticket};
+use super::flow::WINDOWS_AHEAD;
+use super::layout::HUGE;
+use super::load::{self, Load, Part, Ticket};
 use super::rings::{Denied, Ring};
-use super::{Context, Stream};
+use super::{Context, Path, Stream};
 
 /// A sample is given up when this many workers have died on it.
 pub const MAX_DEATHS: u8 = 3;
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once, and is mostly a task")]
 pub enum Next {
     Task(Task, Ticket),
     /// There is no task until something happens.
@@ -20,96 +25,104 @@ pub enum Next {
 }
 
 impl Stream {
-    /// The next group of the earliest batch that has one.
+    /// The next group of the earliest load that has one.
     pub fn next_task(&mut self, cx: &mut Context<'_>) -> Next {
-        let Some(first) = self.batches.front().map(|batch| batch.serial) else {
-            return Next::Nothing;
-        };
+        let Some(first) = self.loads.front().map(|load| load.serial) else { return Next::Nothing };
         let from = self.first_with_work.saturating_sub(first) as usize;
-        let eligible = if self.rings.is_tight() { 1 } else { self.batches.len() };
-        let found = (from..eligible).find_map(|at| Some((at, self.batches[at].todo.last()?)));
+        let eligible = match self.rings.is_tight() {
+            true => usize::from(self.unplaced.is_none()),
+            false => self.loads.len(),
+        };
+        let found = (from..eligible).find_map(|at| Some((at, self.loads[at].todo.last()?)));
         let Some((position, part)) = found else { return Next::Nothing };
         self.first_with_work = first + position as u64;
 
-        let batch = &self.batches[position];
+        let load = &self.loads[position];
         let limit = match part {
-            // One at a time, to find the sample that kills.
-            Part { deaths: 1.., .. } => 1,
+            Part { singly: true, .. } => 1,
             Part { heap: Some(_), .. } => cx.max_group,
-            _ => self.cost.group_size(batch.plan.samples.len(), cx.workers).min(cx.max_group),
+            _ => self.cost.group_size(load.picks.len(), cx.workers).min(cx.max_group),
         };
-        let samples = Group::take(&batch.plan.samples[part.rows.clone()], limit).into_samples();
+        let picks = &load.picks[part.rows.clone()];
+        let samples = Group::take(picks.iter().map(|pick| pick.sample), limit).into_samples();
+        let mut occurrences = Vec::new();
+        if picks[..samples.len()].iter().any(|pick| pick.occurrence > 0) {
+            occurrences.extend(picks[..samples.len()].iter().map(|pick| pick.occurrence));
+        }
         let rows = part.rows.start..part.rows.start + samples.len();
-        let known_heap = part.heap.filter(|_| rows == part.rows);
-        let part = Part { rows, deaths: part.deaths, heap: known_heap };
+        let part = Part { heap: part.heap.filter(|_| rows == part.rows), rows, ..*part };
 
-        let (segment, columns, heap, room) = match &batch.slot {
-            Some((slot, columns)) => {
-                (slot.segment, self.layout.in_slot(*slot, columns, &part.rows), 0..0, None)
+        let placed = load.batch.as_ref().and_then(|batch| batch.slot.zip(batch.arranged.as_ref()));
+        let (segment, columns, heap, target, room) = match placed {
+            Some((slot, arranged)) => {
+                let (columns, target) = self.layout.in_slot(slot, arranged, &part.rows);
+                (slot.segment, columns, slot.range(), target, None)
             }
             None => match self.take_room(position, &part, cx) {
                 Ok(room) => {
                     let (columns, end) = self.layout.in_ring(room.offset, samples.len());
-                    (room.segment, columns, end..room.range().end, Some(room))
+                    let target = Target::Ring { may_skip: self.path == Path::ByWindow };
+                    (room.segment, columns, end..room.range().end, target, Some(room))
                 }
                 Err(true) => return Next::Changed,
                 Err(false) => return Next::Nothing,
             },
         };
-        let batch = &mut self.batches[position];
-        if let Some(rest) = batch.todo.pop().filter(|whole| whole.rows != part.rows) {
-            batch.todo.push(Part { rows: part.rows.end..rest.rows.end, heap: None, ..rest });
+        let load = &mut self.loads[position];
+        if let Some(rest) = load.todo.pop().filter(|whole| whole.rows != part.rows) {
+            load.todo.push(Part { rows: part.rows.end..rest.rows.end, heap: None, ..rest });
         }
-        batch.running += 1;
-        let estimate = self.cost.nanos(samples.len());
+        load.running += 1;
+        let (stream, epoch, estimate) = (self.id, load.epoch, self.cost.nanos(samples.len()));
         self.used_nanos = self.used_nanos.saturating_add(estimate);
-        let task = Task { stream: self.id, epoch: batch.epoch, samples, segment, columns, heap };
-        Next::Task(task, Ticket { stream: self.id, estimate, batch: batch.serial, part, room })
+        let task = Task { stream, epoch, samples, occurrences, segment, columns, heap, target };
+        Next::Task(task, Ticket { stream, estimate, load: load.serial, part, room })
     }
 
-    /// Room in the sample ring for `part`. A ring that has none grows by a whole window at least,
-    /// as far as the samples so far tell its size. An error says whether the stream changed.
+    /// Room in the sample ring for `part`. A ring that has none grows by a whole load at least, as
+    /// far as the samples so far tell its size. An error says whether the stream changed.
     fn take_room(
         &mut self,
         position: usize,
         part: &Part,
         cx: &mut Context<'_>,
     ) -> Result<Place, bool> {
-        let count = part.rows.len();
+        let size = |count: usize, heap: usize| {
+            (self.layout.in_ring(0, count).1 + heap.next_multiple_of(ALIGN)).max(ALIGN)
+        };
+        let (count, all) = (part.rows.len(), self.loads[position].picks.len());
         // With no heap a worker only measures, which costs a second load but wastes no memory.
         let guess = if self.rings.is_tight() { 0 } else { self.cost.heap(count) };
-        let heap = part.heap.unwrap_or(guess).next_multiple_of(ALIGN);
-        let len = (self.layout.in_ring(0, count).1 + heap).max(ALIGN);
-        let groups = self.rows.div_ceil(count);
-        let (depth, awaited) = (self.depth(cx), self.is_awaited(position));
-        let taken = self.rings.take_among(Ring::Samples, len, groups, depth, awaited, cx);
-        taken.map_err(|denied| self.squeeze(denied, len, cx))
+        let len = size(count, part.heap.unwrap_or(guess));
+        let whole = size(all, self.cost.heap(all)).max(len);
+        let depth = if self.path == Path::ByWindow { WINDOWS_AHEAD + 1 } else { self.depth(cx) };
+        let awaited = position == 0 && self.unplaced.is_none() && self.is_starved();
+        match self.rings.take(Ring::Samples, len, whole, depth, awaited, cx) {
+            Ok(room) => Ok(room),
+            Err(Denied::Wait) => Err(false),
+            Err(_) if !self.rings.is_squeezed() => Err(self.squeeze(cx)),
+            // Groups that are only being measured hold memory too.
+            Err(_) if self.loads[0].running > 0 => Err(false),
+            Err(denied) => {
+                let failure = denied.into_failure(len.saturating_add(self.rings.bytes()), cx);
+                self.loads[0].give_up(failure);
+                Err(true)
+            }
+        }
     }
 
-    /// Answers a denial of `len` bytes to the first window. It first gives up everything loaded, to
-    /// load that window alone and at its exact size; if that was done, the window fails. Returns
-    /// whether anything changed.
-    pub(super) fn squeeze(&mut self, denied: Denied, len: usize, cx: &mut Context<'_>) -> bool {
-        if matches!(denied, Denied::Wait) {
+    /// When what the trainer waits for does not fit: gives up everything loaded that can be loaded
+    /// again, so that it can have another try, alone and at its exact size. Returns false if tasks
+    /// must end first.
+    pub(super) fn squeeze(&mut self, cx: &mut Context<'_>) -> bool {
+        self.rings.tighten();
+        if self.loads.iter().any(|load| load.running > 0) {
             return false;
         }
-        let is_running = self.batches.iter().any(|batch| batch.running > 0);
-        if !self.rings.is_squeezed() {
-            self.rings.tighten();
-            if is_running {
-                return false;
-            }
-            self.batches.iter_mut().for_each(|batch| batch.unload(&mut self.rings));
-            self.first_with_work = 0;
-            self.rings.squeeze(cx);
-        } else if is_running {
-            // Groups that are only being measured hold memory too.
-            return false;
-        } else if let Some(batch) = self.batches.front_mut() {
-            let loaded: usize = batch.pieces.iter().map(|piece| piece.room.len).sum();
-            batch.fail(0, denied.into_failure(loaded.saturating_add(len), cx));
-            batch.todo.clear();
-        }
+        self.loads.iter_mut().for_each(Load::unload);
+        self.reload_unplaced();
+        self.first_with_work = 0;
+        self.rings.squeeze(cx);
         true
     }
 
@@ -118,65 +131,73 @@ impl Stream {
         let Done { nanos, outcome } = done;
         let count = ticket.part.rows.len();
         let loaded = match (outcome, ticket.room) {
-            (Outcome::Loaded(_), None) => self.settle(&ticket, None).map_or(0, |_| count),
-            (Outcome::Loaded(shapes), Some(room)) => {
-                let piece = self.layout.piece(ticket.part.rows.clone(), room, &shapes);
+            (Outcome::Loaded { .. }, None) => self.settle(&ticket, None).map_or(0, |_| count),
+            (Outcome::Loaded { skipped, .. }, _)
+                if !skipped.is_empty() && self.path != Path::ByWindow =>
+            {
+                return Err("it skipped a sample that must be kept");
+            }
+            (Outcome::Loaded { shapes, skipped }, Some(room)) => {
+                let piece = self.layout.piece(count, room, shapes, &skipped, self.rings.returned());
                 let piece = piece.ok_or("it described samples that do not fit their room")?;
                 let unused = room.len - piece.room.len;
                 let unused = Place { offset: piece.room.range().end, len: unused, ..room };
-                self.cost.saw_heap(count, piece.heap, piece.largest());
-                if let Some(batch) = self.settle(&ticket, Some(unused)) {
-                    batch.pieces.push(piece);
+                self.cost.saw_heap(count, piece.heap, piece.largest);
+                if let Some(load) = self.settle(&ticket, Some(unused)) {
+                    load.pieces.insert(ticket.part.rows.start, Rc::new(piece));
                 }
                 count
             }
             (Outcome::Overflow(heap), Some(room)) => {
-                let heap = heap.min(super::layout::HUGE);
+                let heap = heap.min(HUGE);
                 if self.layout.in_ring(0, count).1 + heap <= room.len {
                     return Err("it asked for room that it had");
                 }
-                if let Some(batch) = self.settle(&ticket, Some(room)) {
-                    batch.redo(Part { heap: Some(heap), ..ticket.part.clone() });
+                if let Some(load) = self.settle(&ticket, Some(room)) {
+                    load.redo(Part { heap: Some(heap), ..ticket.part.clone() });
                 }
-                self.first_with_work = 0;
                 0
             }
             (Outcome::Overflow(_), None) => return Err("it asked for room in a slot"),
             (Outcome::Failed(failure), room) => {
-                if let Some(batch) = self.settle(&ticket, room) {
-                    batch.fail(ticket.part.rows.start, failure);
+                if let Some(load) = self.settle(&ticket, room) {
+                    load.fail(ticket.part.clone(), failure);
                 }
                 0
             }
         };
+        if loaded == 0 {
+            self.first_with_work = 0;
+        }
         self.cost.saw_time(count, nanos);
         self.used_nanos = self.used_nanos.saturating_add(nanos).saturating_sub(ticket.estimate);
-        self.load_nanos = self.load_nanos.saturating_add(nanos);
-        self.samples_loaded += loaded as u64;
+        self.totals.load_nanos = self.totals.load_nanos.saturating_add(nanos);
+        self.totals.samples_loaded += loaded as u64;
         Ok(loaded)
     }
 
     /// Takes back the task of a worker that has exited; with `blame`, while it was on this task.
     pub fn lost(&mut self, ticket: Ticket, blame: Option<&str>) {
         self.first_with_work = 0;
-        let Some(batch) = self.settle(&ticket, ticket.room) else { return };
+        let Some(load) = self.settle(&ticket, ticket.room) else { return };
         let deaths = ticket.part.deaths + u8::from(blame.is_some());
-        let row = ticket.part.rows.start;
         match blame {
             Some(how) if deaths >= MAX_DEATHS => {
-                let sample = batch.plan.samples[row];
+                let sample = load.picks[ticket.part.rows.start].sample;
                 let why = format!("{deaths} workers died loading sample {sample}; the last {how}");
-                batch.fail(row, Failure::Sample(why));
+                load.fail(ticket.part, Failure::Sample(why));
             }
-            _ => batch.redo(Part { deaths, ..ticket.part }),
+            _ => {
+                load.redo(Part { deaths, singly: ticket.part.singly || deaths > 0, ..ticket.part })
+            }
         }
     }
 
-    /// Ends a task, freeing `unused` in the sample ring, and returns its batch.
-    fn settle(&mut self, ticket: &Ticket, unused: Option<Place>) -> Option<&mut Batch> {
+    /// Ends a task, freeing `unused` in the sample ring, and returns its load.
+    fn settle(&mut self, ticket: &Ticket, unused: Option<Place>) -> Option<&mut Load> {
         unused.into_iter().for_each(|room| self.rings.give(Ring::Samples, room));
-        let batch = batch::find(&mut self.batches, &mut self.abandoned, ticket.batch)?;
-        batch.running -= 1;
-        Some(batch)
+        let load = load::find(&mut self.loads, &mut self.abandoned, ticket.load)?;
+        load.running -= 1;
+        Some(load)
     }
 }

@@ -4,6 +4,7 @@
 use ringfeed_protocol::human_size;
 use ringfeed_protocol::message::{Failure, Place, SegmentId, StreamId};
 
+use super::layout::Returned;
 use super::{Command, Context};
 use crate::core::arena::Arena;
 use crate::core::budget::PAGE;
@@ -31,7 +32,7 @@ pub enum Denied {
 pub fn too_large(needed: usize, budget: String) -> Failure {
     Failure::Daemon(format!(
         "a batch needs at least {} of shared memory, but the daemon's budget {budget}; \
-         lower batch.size, or start the daemon with a larger --memory",
+         make batches or batch.window smaller, or start the daemon with a larger --memory",
         human_size(needed as u64)
     ))
 }
@@ -54,7 +55,7 @@ impl Denied {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pressure {
     None,
-    /// No other batch gets a task.
+    /// No other batch gets a task, and its slot has no room to spare.
     Tight,
     /// Besides, all that was loaded has been given up, and segments have no spare room.
     Squeezed,
@@ -64,6 +65,7 @@ pub struct Rings {
     stream: StreamId,
     world_size: u32,
     arenas: [Arena; 2],
+    returned: Returned,
     /// The segment being made for each ring.
     growing: [Option<(SegmentId, usize)>; 2],
     /// Why the latest segment could not be made. Prefetching does not try again.
@@ -75,8 +77,17 @@ pub struct Rings {
 
 impl Rings {
     pub fn new(stream: StreamId, world_size: u32) -> Rings {
-        let (arenas, growing, refusal) = Default::default();
-        Rings { stream, world_size, arenas, growing, refusal, pressure: Pressure::None, bytes: 0 }
+        let (arenas, returned, growing, refusal) = Default::default();
+        Rings {
+            stream,
+            world_size,
+            arenas,
+            returned,
+            growing,
+            refusal,
+            pressure: Pressure::None,
+            bytes: 0,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -91,28 +102,27 @@ impl Rings {
         self.growing.iter().any(Option::is_some)
     }
 
-    /// Room for one batch in a ring that should hold `depth` of them.
+    /// Where pieces put their rooms when they are dropped.
+    pub fn returned(&self) -> &Returned {
+        &self.returned
+    }
+
+    fn take_back(&mut self) {
+        let samples = &mut self.arenas[Ring::Samples as usize];
+        self.returned.borrow_mut().drain(..).for_each(|room| samples.give(room));
+    }
+
+    /// `len` bytes of a batch or a window of `batch` bytes, in a ring that should hold `depth` such.
     pub fn take(
         &mut self,
         ring: Ring,
         len: usize,
+        batch: usize,
         depth: usize,
         awaited: bool,
         cx: &mut Context<'_>,
     ) -> Result<Place, Denied> {
-        self.take_among(ring, len, 1, depth, awaited, cx)
-    }
-
-    /// Room for one of the `parts` of a batch.
-    pub fn take_among(
-        &mut self,
-        ring: Ring,
-        len: usize,
-        parts: usize,
-        depth: usize,
-        awaited: bool,
-        cx: &mut Context<'_>,
-    ) -> Result<Place, Denied> {
+        self.take_back();
         if let Some(place) = self.arenas[ring as usize].take(len) {
             return Ok(place);
         }
@@ -125,11 +135,12 @@ impl Rings {
         // Whatever is unused is too small.
         while self.trim(ring, cx) {}
         let least = len.next_multiple_of(PAGE);
-        let batch = len.saturating_mul(parts);
         let spare = self.share(batch, cx).saturating_sub(self.bytes);
         let size = if least <= spare && !self.is_tight() {
+            // One held batch keeps its whole segment.
+            let small = SMALL_RING.min(cx.budget.total() / 16);
             let missing = depth.saturating_sub(self.arenas[ring as usize].capacity() / batch);
-            let wanted = batch.saturating_mul(missing.min(SMALL_RING / batch).max(1));
+            let wanted = batch.saturating_mul(missing.min(small / batch).max(1));
             wanted.min(spare).next_multiple_of(PAGE)
         } else if awaited {
             if least > cx.budget.free() {
@@ -171,6 +182,7 @@ impl Rings {
 
     /// Frees one unused segment, if there is one.
     fn trim(&mut self, ring: Ring, cx: &mut Context<'_>) -> bool {
+        self.take_back();
         let Some((segment, len)) = self.arenas[ring as usize].remove_unused() else { return false };
         self.bytes -= len;
         cx.budget.refund(len);

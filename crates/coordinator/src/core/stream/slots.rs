@@ -20,6 +20,10 @@ impl Slots {
         self.table.len() - self.free.len()
     }
 
+    pub fn handed(&self) -> usize {
+        self.table.iter().filter(|(_, state)| matches!(state, State::Handed(_))).count()
+    }
+
     pub fn reserve(&mut self) -> Lease {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.table.push((0, State::Free));

@@ -1,0 +1,290 @@
+//! Moving batches along: from the plan to the workers, into their slots, and to the trainer.
+//!
+//! Batches pass each of these points in step order. For slots that matters most: a later batch
+//! could otherwise take the memory that an earlier one needs.
+
+use std::collections::BTreeMap;
+
+use ringfeed_plan::{Chunk, Pick};
+use ringfeed_protocol::header::Header;
+use ringfeed_protocol::message::{Delivery, Ready};
+use ringfeed_protocol::spec::MAX_PREFETCH;
+
+use super::batch::{Batch, sample_count};
+use super::layout::Job;
+use super::load::Load;
+use super::rings::{Denied, Ring, SMALL_RING};
+use super::{Command, Context, Life, Path, Stream};
+
+/// The default depth: one slot in use, one about to be released, and two being filled.
+const MIN_DEPTH: usize = 4;
+/// Small batches get a deeper ring, up to this, so that one wake-up serves many of them.
+const MAX_DEPTH: usize = 128;
+
+/// Windows that are loaded ahead of the one that is being batched.
+pub const WINDOWS_AHEAD: usize = 2;
+
+/// A stream lets the event loop turn once it has planned this many samples.
+const SAMPLES_PER_TURN: usize = 1 << 15;
+
+/// A chunk's samples without repeats, and which of those each is. Segments repeat a split sample.
+fn distinct(chunk: &Chunk<Pick>) -> (Vec<Pick>, Vec<usize>) {
+    let (mut picks, mut known) = (Vec::new(), BTreeMap::new());
+    let rows = chunk.samples.iter().map(|pick| {
+        *known.entry((pick.sample, pick.occurrence)).or_insert_with(|| {
+            picks.push(*pick);
+            picks.len() - 1
+        })
+    });
+    let rows = rows.collect();
+    (picks, rows)
+}
+
+impl Stream {
+    pub(super) fn flow(&mut self, cx: &mut Context<'_>) -> Life {
+        let mut fuel = SAMPLES_PER_TURN;
+        while self.publish(cx)
+            || self.place(cx)
+            || self.collect(cx)
+            || self.admit(&mut fuel, cx)
+            || self.read_ahead()
+        {}
+        if fuel == 0 { Life::Busy } else { Life::GoesOn }
+    }
+
+    pub(super) fn depth(&self, cx: &Context<'_>) -> usize {
+        let for_wake_ups = SMALL_RING.checked_div(self.slot_size.usual()).unwrap_or(0);
+        let for_workers = 2 * cx.workers / self.batch_samples.max(1);
+        self.prefetch.unwrap_or(for_wake_ups.max(for_workers).clamp(MIN_DEPTH, MAX_DEPTH))
+    }
+
+    /// Whether the trainer has run out, and nothing that is loaded is on its way to it.
+    pub(super) fn is_starved(&self) -> bool {
+        self.seen == self.published
+            && self.finishing.is_empty()
+            && self.abandoned.is_empty()
+            && self.abandoned_batches.is_empty()
+    }
+
+    /// Takes the next item from the plan. Like the steps after it, returns whether it did anything.
+    fn admit(&mut self, fuel: &mut usize, cx: &mut Context<'_>) -> bool {
+        let is_next =
+            self.unplaced.is_none() && (self.path == Path::ByWindow || self.loads.is_empty());
+        // Leases never block the trainer that holds them: it gets a slot beyond the ring's depth.
+        let limit = if is_next && self.is_starved() { 2 * MAX_PREFETCH } else { self.depth(cx) };
+        if self.slots.in_use() >= limit || (self.unplaced.is_some() && self.path != Path::ByBatch) {
+            return false;
+        }
+        let Some(planned) = self.planner.pop(fuel) else {
+            let is_due = |load: &mut Load| load.is_idle() && load.epoch == self.planner.epoch;
+            let window =
+                if self.path == Path::ByWindow { self.loads.pop_front_if(is_due) } else { None };
+            return window.map(|window| self.planner.feed(window, &self.layout)).is_some();
+        };
+        let mut batch = Batch::new(self.slots.reserve(), planned);
+        if let Some(chunk) = &batch.chunk {
+            self.batch_samples = chunk.samples.len();
+        }
+        match self.path {
+            Path::ByBatch => self.start_loading(batch),
+            Path::Planned | Path::ByWindow => {
+                while batch.ends_epoch
+                    && self.path == Path::ByWindow
+                    && let Some(unread) = self.loads.pop_front_if(|load| load.epoch == batch.epoch)
+                {
+                    self.abandoned.push(unread);
+                }
+                self.arrange(&mut batch);
+                self.unplaced = Some(batch);
+            }
+        }
+        true
+    }
+
+    fn read_ahead(&mut self) -> bool {
+        if self.path != Path::ByWindow || self.loads.len() >= WINDOWS_AHEAD {
+            return false;
+        }
+        let Some((epoch, picks)) = self.planner.next_window() else { return false };
+        self.loads.push_back(Load::new(self.serial, epoch, picks, None));
+        self.serial += 1;
+        true
+    }
+
+    fn load_of(&self, serial: u64, batch: Batch) -> Load {
+        let picks = match &batch.chunk {
+            Some(chunk) if self.layout.cuts_samples() => distinct(chunk).0,
+            Some(chunk) => chunk.samples.clone(),
+            None => Vec::new(),
+        };
+        Load::new(serial, batch.epoch, picks, Some(batch))
+    }
+
+    fn start_loading(&mut self, batch: Batch) {
+        self.loads.push_back(self.load_of(self.serial, batch));
+        self.serial += 1;
+    }
+
+    /// Frees the samples of the batch that waits for a slot, to load them again, if that is possible.
+    pub(super) fn reload_unplaced(&mut self) {
+        if let Some(mut batch) = self.unplaced.take_if(|_| self.path == Path::ByBatch) {
+            batch.held.clear();
+            let serial = self.loads.front().map_or(self.serial, |next| next.serial) - 1;
+            self.loads.push_front(self.load_of(serial, batch));
+        }
+    }
+
+    /// Lays a batch out, by the length table on the planned path and by its samples otherwise.
+    fn arrange(&self, batch: &mut Batch) {
+        let Some(chunk) = &batch.chunk else { return };
+        let planned = self.layout.look_up(self.planner.planning.lengths.as_ref(), &chunk.samples);
+        let shapes = match self.path {
+            Path::Planned => Ok(planned),
+            Path::ByBatch | Path::ByWindow => {
+                let loaded = self.layout.shapes_of(&batch.held);
+                self.layout.confirm(&chunk.samples, &planned, &loaded).map(|()| loaded)
+            }
+        };
+        match shapes.and_then(|shapes| self.layout.arrange(chunk, shapes)) {
+            Ok(arranged) => batch.arranged = Some(arranged),
+            Err(failure) => batch.fail(failure),
+        }
+    }
+
+    /// Takes the first batch back from the workers, if they have finished with it.
+    fn collect(&mut self, cx: &mut Context<'_>) -> bool {
+        let has_room = self.path == Path::Planned || self.unplaced.is_none();
+        let is_due = |load: &mut Load| has_room && load.is_idle() && load.batch.is_some();
+        let Some(mut load) = self.loads.pop_front_if(is_due) else { return false };
+        let Some(mut batch) = load.batch.take() else { return false };
+        if let Some((_, (failure, _))) = load.failures.pop_first() {
+            batch.fail(failure);
+        }
+        if self.path == Path::Planned {
+            self.finish(batch, cx);
+            return true;
+        }
+        if let Some(chunk) = &batch.chunk {
+            let held = load.held();
+            batch.held = match self.layout.cuts_samples() {
+                true => distinct(chunk).1.into_iter().filter_map(|row| held[row].clone()).collect(),
+                false => held.into_iter().flatten().collect(),
+            };
+        }
+        self.arrange(&mut batch);
+        self.unplaced = Some(batch);
+        true
+    }
+
+    /// Gives the next batch its slot.
+    fn place(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(batch) = &self.unplaced else { return false };
+        let mut slot = Ok(None);
+        if let Some(len) = batch.chunk.as_ref().and(batch.arranged.as_ref()).map(|laid| laid.len) {
+            let awaited =
+                self.is_starved() && (self.path != Path::Planned || self.loads.is_empty());
+            let usual = if self.rings.is_tight() {
+                len
+            } else {
+                self.slot_size.for_batch(len, self.layout.is_fixed())
+            };
+            let depth =
+                self.prefetch.unwrap_or(self.depth(cx).max((SMALL_RING / usual).min(MAX_DEPTH)));
+            slot = match self.rings.take(Ring::Slots, usual, usual, depth, awaited, cx) {
+                Ok(place) => {
+                    self.slot_size.saw(len, place.len);
+                    Ok(Some(place))
+                }
+                Err(Denied::Wait) => return false,
+                Err(_) if usual > len => {
+                    self.rings.tighten();
+                    return true;
+                }
+                Err(_) if self.path != Path::Planned && !self.rings.is_squeezed() => {
+                    return self.squeeze(cx);
+                }
+                Err(denied) => Err(denied.into_failure(len.saturating_add(self.rings.bytes()), cx)),
+            };
+        }
+        let Some(mut batch) = self.unplaced.take() else { return false };
+        match slot {
+            Ok(slot) => batch.slot = slot,
+            Err(failure) => batch.fail(failure),
+        }
+        match self.path {
+            Path::Planned => self.start_loading(batch),
+            Path::ByBatch | Path::ByWindow => self.finish(batch, cx),
+        }
+        true
+    }
+
+    /// Has a helper thread write whatever the slot still lacks.
+    fn finish(&mut self, mut batch: Batch, cx: &mut Context<'_>) {
+        if let (Some(chunk), Some(arranged), Some(slot)) =
+            (&batch.chunk, &batch.arranged, batch.slot)
+        {
+            let held = (self.path != Path::Planned).then_some(&batch.held[..]);
+            let fills = self.layout.fills(slot, chunk, arranged, held);
+            if !fills.is_empty() {
+                (batch.job, self.jobs) = (Some(self.jobs), self.jobs + 1);
+                cx.commands.push(Command::Run(Job {
+                    stream: self.id,
+                    batch: self.jobs - 1,
+                    fills,
+                }));
+            }
+        }
+        self.finishing.push_back(batch);
+    }
+
+    /// Hands the first batch to the trainer, if it is finished.
+    fn publish(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(batch) = self.finishing.pop_front_if(|batch| batch.job.is_none()) else {
+            return false;
+        };
+        let Batch { lease, epoch, step, ends_epoch, dropped, .. } = batch;
+        let (mut header, mut leased) = (None, None);
+        let delivery = if let (Some(chunk), Some(arranged), Some(slot)) =
+            (batch.chunk, batch.arranged, batch.slot)
+        {
+            let (order, samples) = (&self.planner.planning.order, chunk.samples.iter());
+            let (sources, indices) = match order.is_mix() {
+                true => samples.map(|pick| order.locate(pick.sample)).unzip(),
+                false => (Vec::new(), samples.map(|pick| pick.sample).collect()),
+            };
+            let (elements, padding, samples) =
+                (arranged.elements, arranged.padding, sample_count(&chunk));
+            self.totals.elements = self.totals.elements.saturating_add(elements);
+            self.totals.padding = self.totals.padding.saturating_add(padding);
+            leased = Some(slot);
+            header = Some(Header {
+                generation: lease.generation,
+                step,
+                last_chunk: chunk.last_chunk,
+                step_elements: (!self.shard_by_rank).then_some(chunk.step_elements),
+                count: chunk.count,
+                rows: chunk.rows,
+                indices,
+                sources,
+                columns: arranged.columns,
+            });
+            Delivery::Batch { slot, samples, elements, padding }
+        } else {
+            batch.slot.into_iter().for_each(|place| self.rings.give(Ring::Slots, place));
+            batch.failure.map_or(Delivery::Nothing, |(failure, samples)| Delivery::Failed {
+                failure,
+                samples,
+            })
+        };
+        self.slots.hand_over(lease, leased);
+        self.published += 1;
+        self.totals.dropped += dropped;
+        self.rings.relax();
+        let slot_len = self.slot_size.usual().max(1);
+        let per_batch = slot_len * if self.path == Path::Planned { 1 } else { 2 };
+        let slots = (self.rings.share(slot_len, cx) / per_batch).clamp(1, self.depth(cx));
+        let ready = Ready { lease, seeks: self.seeks, epoch, ends_epoch, dropped, slots, delivery };
+        cx.commands.push(Command::Publish(self.id, ready, header));
+        true
+    }
+}

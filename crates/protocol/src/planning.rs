@@ -1,0 +1,143 @@
+//! A stream's plan, put together from its spec and from what a worker found in its data. The
+//! coordinator runs it to make batches, and a trainer to count them.
+
+use std::ops::Range;
+
+use ringfeed_array::{Field, Shape};
+use ringfeed_plan::{
+    Batching, Candidate, Content, Epoch, Fate, Order, Pick, Rank, Rules, unsighted_items,
+    unsighted_steps,
+};
+
+use crate::message::Description;
+use crate::outline::{Lengths, Outline};
+use crate::spec::StreamSpec;
+
+/// What the plan must see of each sample, and where it learns that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Nothing: batches are counted off.
+    Blind,
+    /// Its shape, or whether it is kept; known beforehand.
+    Beforehand,
+    /// The same, known only once it has been loaded.
+    OnLoad,
+}
+
+#[derive(Clone, Debug)]
+pub struct Planning {
+    pub rules: Rules,
+    pub order: Order,
+    pub lengths: Option<Lengths>,
+    pub sight: Sight,
+    /// Under `shard = "rank"`, each rank plans as if it were alone.
+    pub rank: Rank,
+    /// The key field's position and declaration.
+    key: Option<(usize, Field)>,
+}
+
+/// How much there is in one epoch on one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count {
+    pub steps: Option<u64>,
+    pub chunks: Option<u64>,
+}
+
+impl Planning {
+    pub fn new(
+        spec: &StreamSpec,
+        description: &Description,
+        key: Option<usize>,
+        outline: Outline,
+        rank: Rank,
+    ) -> Planning {
+        let Outline { order, lengths } = outline;
+        let (rules, order) = (spec.rules.clone(), order.shuffled(spec.rules.shuffle));
+        let (order, rank) =
+            if spec.shard_by_rank { (order.sharded(rank), Rank::ALONE) } else { (order, rank) };
+        let key = key.map(|at| (at, description.fields[at].clone()));
+        let table = lengths.as_ref();
+        let knows = |(at, field): &(usize, Field)| {
+            field.is_fixed() || table.is_some_and(|table| table.knows(*at))
+        };
+        let is_counted = matches!(rules.batching, Batching::Fixed { .. });
+        let sight = if is_counted && key.is_none() && !description.filters {
+            Sight::Blind
+        } else if key.iter().all(knows)
+            && (!description.filters || table.is_some_and(Lengths::filters))
+        {
+            Sight::Beforehand
+        } else {
+            Sight::OnLoad
+        };
+        Planning { rules, order, lengths, sight, rank, key }
+    }
+
+    pub fn epoch<T: Clone>(&self, epoch: u64) -> Epoch<T> {
+        Epoch::new(&self.rules, self.order.len(), epoch, self.rank, self.sight != Sight::Blind)
+    }
+
+    pub fn picks(&self, epoch: u64, positions: Range<u64>) -> Vec<Pick> {
+        if positions.is_empty() { Vec::new() } else { self.order.at(epoch, positions) }
+    }
+
+    /// A window as far as it is known without loading.
+    pub fn window(&self, epoch: u64, positions: Range<u64>) -> Vec<Candidate<Pick>> {
+        let picks = self.picks(epoch, positions);
+        let table = self.lengths.as_ref().filter(|_| self.sight != Sight::Blind);
+        let (mut fixed, mut extents, mut rank) = (Shape::new(), Vec::new(), 0);
+        if let Some((at, field)) = &self.key {
+            match (field.fixed_shape(), table) {
+                (None, Some(table)) => {
+                    let samples: Vec<u64> = picks.iter().map(|pick| pick.sample).collect();
+                    table.extents(*at, &samples, &mut extents);
+                    rank = field.shape.len();
+                }
+                (shape, _) => fixed = shape.unwrap_or_default(),
+            }
+        }
+        let filter = table.filter(|table| table.filters());
+        let candidate = |(at, tag): (usize, Pick)| {
+            let own = extents.get(at * rank..(at + 1) * rank).filter(|_| rank > 0);
+            let is_kept = filter.is_none_or(|table| table.keeps(tag.sample));
+            let fate = if is_kept { Fate::Kept } else { Fate::Filtered };
+            Candidate { tag, shape: Shape::from_slice(own.unwrap_or(&fixed)), fate }
+        };
+        picks.into_iter().enumerate().map(candidate).collect()
+    }
+
+    /// Unless the plan is blind, this takes time in proportion to the epoch.
+    pub fn count(&self, epoch: u64) -> Count {
+        match self.sight {
+            Sight::Blind => {
+                let (rules, len, rank) = (&self.rules, self.order.len(), self.rank);
+                Count {
+                    steps: Some(unsighted_steps(rules, len, rank)),
+                    chunks: Some(unsighted_items(rules, len, rank)),
+                }
+            }
+            Sight::OnLoad => {
+                let steps = self.rules.steps_per_epoch;
+                Count { steps, chunks: steps.filter(|_| self.rules.chunks.is_none()) }
+            }
+            Sight::Beforehand => {
+                let (mut plan, mut steps, mut chunks) = (self.epoch(epoch), 0, 0);
+                let mut windows = plan.windows();
+                loop {
+                    let Some(item) = plan.pop() else {
+                        let Some(positions) = windows.next() else { break };
+                        plan.feed(self.window(epoch, positions));
+                        continue;
+                    };
+                    if let Content::Chunk(chunk) = item.content {
+                        (steps, chunks) = (steps + u64::from(chunk.last_chunk), chunks + 1);
+                    }
+                    if item.ends_epoch {
+                        break;
+                    }
+                }
+                Count { steps: Some(steps), chunks: Some(chunks) }
+            }
+        }
+    }
+}
