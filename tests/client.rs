@@ -57,6 +57,28 @@ fn a_batch_outlives_its_loader_and_its_daemon_on_another_thread() {
 }
 
 #[test]
+fn a_packed_batch_tells_its_rows_and_its_padding() {
+    let daemon = Daemon::start();
+    let spec = json!({ "source": daemon.numbered_rows(3, 2), "batch": { "size": 2, "pack": 5 } });
+    let mut loader = daemon.builder(&spec).connect().unwrap();
+    assert_eq!((loader.steps(0), loader.batches(0)), (Some(1), Some(1)));
+    let batch = loader.next_epoch().next().unwrap().unwrap();
+    let values = |name| batch.array::<i32>(name).unwrap().iter().copied().collect::<Vec<_>>();
+    assert_eq!(values("x"), [0, 1, 2, 3, 0, 4, 5, 0, 0, 0]);
+    assert_eq!(values("cu_seqlens"), [0, 2, 4, 5, 7, 10]);
+    assert!(
+        batch
+            .token_mask("x")
+            .unwrap()
+            .into_iter()
+            .eq(values("segment_ids").iter().map(|&id| id > 0))
+    );
+    assert_eq!((batch.lengths("x").unwrap(), batch.sources()), (vec![4, 2], vec![0; 3]));
+    assert_eq!((batch.step_elements(), batch.last_chunk()), (Some(6), true));
+    assert_eq!(loader.stats().padding_share(), 0.4);
+}
+
+#[test]
 fn a_wrong_name_or_type_of_field_is_explained() {
     let daemon = Daemon::start();
     let spec = json!({ "source": daemon.numbered_rows(2, 2), "batch": { "size": 2 } });

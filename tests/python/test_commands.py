@@ -72,6 +72,21 @@ def test_the_example_job_runs_and_bench_times_its_stages(tmp_path):
     assert "name one of the streams: train, val" in command("bench", job).stderr
 
 
+def test_the_example_text_job_runs(daemon, tmp_path):
+    job = tmp_path / "text.toml"
+    job.write_text((CONFIG / "text.toml").read_text())
+    offsets = np.cumsum([0, 5000, *range(1, 100)])
+    (tmp_path / "data").mkdir()
+    npy_spec(tmp_path / "data", {}, {"tokens": np.ones(offsets[-1], np.uint16), "offsets": offsets})
+    padded, packed = (
+        ringfeed.Loader.from_file(job, name, socket=daemon.socket) for name in ["padded", "packed"]
+    )
+    assert sum(batch["tokens"].sum() for batch in padded) == 2048 + sum(range(90))
+    assert sum(batch["input_ids"].sum() for batch in packed) == offsets[-1]
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    assert "padding " in command("bench", job, "padded", "--seconds", 0.1, env=environment).stdout
+
+
 def test_the_example_daemon_config_sets_the_budget_and_serves_its_stream(serve, tmp_path):
     config = tmp_path / "daemon.toml"
     config.write_text((CONFIG / "daemon.toml").read_text())
