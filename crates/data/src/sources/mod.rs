@@ -4,22 +4,43 @@
 //! writes down what each sample is. `open` runs in every worker and believes the index, so that
 //! they all agree even if the data changes meanwhile.
 
-mod file;
+pub mod file;
 mod folder;
-mod npy;
+mod join;
+pub mod npy;
 mod order;
+mod packed;
+pub mod parallel;
 mod paths;
-mod report;
+pub mod probe;
+mod ragged;
+pub mod report;
+mod starts;
 #[cfg(test)]
 mod testing;
+mod tokens;
 
 use std::path::Path;
 
 use ringfeed_protocol::spec::{Recipe, SpecError, Table};
-use ringfeed_source::{Index, Source};
+use ringfeed_source::{Index, SampleError, Source};
 use serde::{Serialize, de::DeserializeOwned};
 
-type Opened = Result<Box<dyn Source>, SpecError>;
+pub use self::join::members;
+
+/// What a built-in source can tell without loading a sample.
+pub trait Builtin: Source {
+    /// Appends each sample's extent on `axis` of `field`, which varies, and returns whether it
+    /// knew them all.
+    fn extents(&mut self, _field: usize, _axis: usize, _out: &mut Vec<u32>) -> Result<bool, SampleError> {
+        Ok(false)
+    }
+
+    /// Visits every file that the samples come from.
+    fn files(&self, visit: &mut dyn FnMut(&Path));
+}
+
+type Opened = Result<Box<dyn Builtin>, SpecError>;
 
 #[derive(Clone)]
 struct Kind {
@@ -29,18 +50,33 @@ struct Kind {
 }
 
 const KINDS: &[(&str, Kind)] = &[
+    ("concat", Kind { index: join::concat, open: join::open }),
     ("image_folder", Kind { index: folder::index, open: folder::open }),
+    ("mix", Kind { index: join::mix, open: join::open }),
     ("npy", Kind { index: npy::index, open: npy::open }),
+    ("ragged", Kind { index: ragged::index, open: ragged::open }),
+    ("tokens", Kind { index: tokens::index, open: tokens::open }),
 ];
 
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
-    let table = recipe.source().table()?;
-    (table.require("kind")?.choice(KINDS)?.index)(&table, recipe.base())
+    index_table(&recipe.source().table()?, recipe.base())
 }
 
-pub fn open(recipe: &Recipe, index: Index) -> Opened {
-    let table = recipe.source().table()?;
-    (table.require("kind")?.choice(KINDS)?.open)(&table, index)
+pub fn open(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError> {
+    Ok(open_table(&recipe.source().table()?, index)?)
+}
+
+/// For a mix: each source's length and its weight. The weights add up to 1.
+pub(crate) fn mix(recipe: &Recipe, index: &Index) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
+    join::shares(&recipe.source().table()?, index)
+}
+
+fn index_table(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+    (table.require("kind")?.choice(KINDS)?.index)(table, base)
+}
+
+pub fn open_table(table: &Table, index: Index) -> Opened {
+    (table.require("kind")?.choice(KINDS)?.open)(table, index)
 }
 
 /// Writes the part of an index that does not grow with the number of samples.

@@ -4,8 +4,6 @@
 
 mod cache;
 mod notes;
-mod packed;
-mod parallel;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -23,6 +21,7 @@ use self::notes::{Note, Notes};
 pub use self::read::open;
 use self::walk::{Class, Filter};
 use super::order::sort_as_python;
+use super::{packed, parallel};
 use super::paths::{self, Named};
 use super::report::{Tally, shown, text};
 
@@ -59,7 +58,7 @@ fn index_with_cache(
     base: &Path,
     cache: Option<&Path>,
 ) -> Result<Vec<u8>, SpecError> {
-    table.allow(&["kind", "path", "classes", "extensions", "max_file_size"])?;
+    table.allow(&["kind", "path", "classes", "extensions", "max_file_size", "sizes"])?;
     let path = table.require("path")?;
     let listed = table.or("classes", None, |entry| distinct_strings(entry).map(Some))?;
     let max_file_size = table.or("max_file_size", DEFAULT_MAX_FILE_SIZE, Entry::size)?;

@@ -13,7 +13,7 @@ use super::Summary;
 use super::packed::Packed;
 use crate::sources::file::{self, Stamp};
 use crate::sources::report::shown;
-use crate::sources::{Opened, decode};
+use crate::sources::{Builtin, Opened, decode};
 
 const IMAGE: usize = 0;
 const LABEL: usize = 1;
@@ -63,6 +63,12 @@ impl ImageFolder {
             }
             None => read.map_err(|error| fail(&error)),
         }
+    }
+}
+
+impl Builtin for ImageFolder {
+    fn files(&self, visit: &mut dyn FnMut(&Path)) {
+        (0..self.len()).for_each(|index| visit(&self.locate(index).0));
     }
 }
 

@@ -1,12 +1,14 @@
 //! Reading the rows of one field from its files.
 
+mod spans;
+
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::path::Path;
 
-use ringfeed_array::DType;
 use ringfeed_source::SampleError;
 
+pub use self::spans::Span;
 use super::header::Header;
 use super::mapping::{self, Mapping};
 use super::readahead::Readahead;
@@ -14,6 +16,7 @@ use super::watch::Watch;
 use super::{Part, convert, copy};
 use crate::sources::file::{self, Stamp};
 use crate::sources::report::shown;
+use crate::sources::starts::Starts;
 
 /// The most files that a field keeps mapped. By default a process may have 65,530 mappings.
 pub const MAX_MAPPED: usize = 8192;
@@ -34,8 +37,8 @@ struct Place {
 
 pub struct Column {
     parts: Vec<Part>,
-    /// The index of each part's first row.
-    starts: Vec<u64>,
+    /// The rows of each part.
+    starts: Starts,
     /// One for each part, made when it is first read.
     mappings: Vec<Option<Mapping>>,
     mapped: usize,
@@ -52,22 +55,29 @@ pub struct Column {
 
 impl Column {
     pub fn open(parts: Vec<Part>) -> Result<Column, SampleError> {
+        Column::for_spans(parts, 1)
+    }
+
+    /// A column from which about `span_rows` consecutive rows are read at a time.
+    pub fn for_spans(parts: Vec<Part>, span_rows: usize) -> Result<Column, SampleError> {
         parts.iter().try_for_each(Part::check_path)?;
-        let start =
-            |next: &mut u64, part: &Part| Some(std::mem::replace(next, *next + part.header.rows));
         let bytes = parts.iter().map(|part| part.stamp.size).fold(0, u64::saturating_add);
         Ok(Column {
-            starts: parts.iter().scan(0, start).collect(),
+            starts: Starts::of(parts.iter().map(|part| part.header.rows)),
             mappings: parts.iter().map(|_| None).collect(),
             mapped: 0,
             rows_since_unmapping: 0,
             watches: parts.iter().map(|_| None).collect(),
-            readahead: Readahead::new(parts[0].header.row_bytes, bytes),
+            readahead: Readahead::new(parts[0].header.row_bytes.saturating_mul(span_rows), bytes),
             places: Vec::new(),
             touched: Vec::new(),
             is_touched: vec![false; parts.len()],
             parts,
         })
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
     }
 
     pub fn name(&self, index: u64) -> String {
@@ -98,6 +108,10 @@ impl Column {
     fn find(&mut self, indices: &[u64]) {
         self.places.clear();
         self.places.extend(indices.iter().map(|&index| locate(&self.starts, index)));
+        self.touch();
+    }
+
+    fn touch(&mut self) {
         self.touched.drain(..).for_each(|part| self.is_touched[part] = false);
         for &Place { part, .. } in &self.places {
             if !self.is_touched[part] {
@@ -177,11 +191,7 @@ impl Column {
                     run.iter().map(|place| &self.data(place.part)[place.row * size..][..size]);
                 copy::gather(&rows.collect::<Vec<_>>(), out);
             }
-            if header.swapped {
-                convert::swap_bytes(out, header.dtype.size());
-            } else if header.dtype == DType::Bool {
-                convert::normalize_bools(out);
-            }
+            convert::finish(header, out);
         }
     }
 
@@ -202,10 +212,9 @@ impl Column {
     }
 }
 
-fn locate(starts: &[u64], index: u64) -> Place {
-    // The last of equal starts is the one with rows.
-    let part = starts.partition_point(|&start| start <= index) - 1;
-    Place { part, row: (index - starts[part]) as usize }
+fn locate(starts: &Starts, index: u64) -> Place {
+    let (part, row) = starts.locate(index);
+    Place { part, row: row as usize }
 }
 
 impl Part {
@@ -213,12 +222,14 @@ impl Part {
         SampleError::new(format!("cannot read {}: {why}", shown(&self.path)))
     }
 
+    pub fn changed(&self, change: &str) -> SampleError {
+        self.error(format!(
+            "the file was {change} after the loader attached; make a new loader to read it"
+        ))
+    }
+
     fn check(&self, now: Stamp) -> Result<(), SampleError> {
-        now.change_since(&self.stamp).map_or(Ok(()), |change| {
-            Err(self.error(format!(
-                "the file was {change} after the loader attached; make a new loader to read it"
-            )))
-        })
+        now.change_since(&self.stamp).map_or(Ok(()), |change| Err(self.changed(change)))
     }
 
     fn check_path(&self) -> Result<(), SampleError> {

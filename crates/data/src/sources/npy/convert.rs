@@ -1,5 +1,8 @@
 //! Bringing elements into the form that batches have: C order, native bytes, bools of 0 or 1.
 
+use ringfeed_array::DType;
+use smallvec::SmallVec;
+
 use super::header::Header;
 
 /// The elements of a row that are gathered together. Each is a stream of reads of its own, and
@@ -38,7 +41,7 @@ fn transpose<const N: usize>(
         });
         reversed * header.rows as usize
     };
-    let mut offsets = Vec::with_capacity(TILE);
+    let mut offsets = SmallVec::<[usize; TILE]>::new();
     for first in (0..width).step_by(TILE) {
         offsets.clear();
         offsets.extend((first..width.min(first + TILE)).map(offset));
@@ -50,8 +53,18 @@ fn transpose<const N: usize>(
     }
 }
 
+/// Mends elements that were copied as the file has them.
+#[inline]
+pub fn finish(header: &Header, elements: &mut [u8]) {
+    if header.swapped {
+        swap_bytes(elements, header.dtype.size());
+    } else if header.dtype == DType::Bool {
+        normalize_bools(elements);
+    }
+}
+
 /// Reverses the bytes of each element of `size` bytes.
-pub fn swap_bytes(elements: &mut [u8], size: usize) {
+fn swap_bytes(elements: &mut [u8], size: usize) {
     macro_rules! swap {
         ($type:ty) => {
             for element in elements.as_chunks_mut().0 {
@@ -67,6 +80,6 @@ pub fn swap_bytes(elements: &mut [u8], size: usize) {
 }
 
 /// NumPy takes any byte but 0 as true, but for Rust and torch a bool above 1 is undefined.
-pub fn normalize_bools(elements: &mut [u8]) {
+fn normalize_bools(elements: &mut [u8]) {
     elements.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
 }

@@ -40,17 +40,22 @@ pub fn gather(rows: &[&[u8]], out: &mut [u8]) {
 #[inline(always)]
 fn cached(rows: &[&[u8]], size: usize, out: &mut [u8]) {
     let head = size.min(HEAD);
-    let fetch = |row: &&[u8]| {
-        (0..head).step_by(LINE).for_each(|offset| prefetch(&row[offset]));
-        // A row seldom starts on a line, and then it reaches into one more.
-        prefetch(&row[head - 1]);
-    };
+    let fetch = |row: &&[u8]| prefetch_head(&row[..head]);
     let ahead = (BYTES_AHEAD / head).min(ROWS_AHEAD);
     rows.iter().take(ahead).for_each(fetch);
     for (position, (row, out)) in rows.iter().zip(out.chunks_exact_mut(size)).enumerate() {
         rows.get(position + ahead).into_iter().for_each(fetch);
         out.copy_from_slice(&row[..size]);
     }
+}
+
+/// Asks for the start of `row`.
+#[inline(always)]
+pub fn prefetch_head(row: &[u8]) {
+    let head = &row[..row.len().min(HEAD)];
+    head.iter().step_by(LINE).for_each(prefetch);
+    // A row seldom starts on a line, and then it reaches into one more.
+    head.last().into_iter().for_each(prefetch);
 }
 
 /// Asks for `byte` in the second-level cache, which can await more lines than the first.

@@ -37,6 +37,14 @@ pub struct Header {
 }
 
 impl Header {
+    /// What a file of `size` bytes would have, that holds nothing but little-endian elements.
+    pub fn raw(dtype: DType, size: usize) -> Header {
+        let (row_bytes, row_shape) = (dtype.size(), Vec::new());
+        let swapped = cfg!(target_endian = "big") && row_bytes > 1;
+        let rows = (size / row_bytes) as u64;
+        Header { dtype, rows, row_shape, row_bytes, swapped, fortran: false, start: 0, end: size }
+    }
+
     /// Reads the header of a file of `size` bytes. An error speaks of the file as "it".
     pub fn read(file: impl Read, size: u64) -> Result<Header, String> {
         let (text, start) = read_text(file)?;

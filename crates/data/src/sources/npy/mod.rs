@@ -4,6 +4,7 @@ mod column;
 mod convert;
 mod copy;
 mod header;
+mod integers;
 mod literal;
 mod mapping;
 mod readahead;
@@ -18,33 +19,35 @@ use ringfeed_protocol::spec::{Entry, SpecError, Table};
 use ringfeed_source::{Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
-use self::column::Column;
-use self::header::Header;
+pub use self::column::{Column, Span};
+pub use self::header::Header;
+pub use self::integers::{Integers, is_integer};
+pub use self::readahead::memory;
 use super::file::{self, Stamp};
 use super::paths::{self, Named};
 use super::report::{Tally, shown};
-use super::{Opened, decode, encode};
+use super::{Builtin, Opened, decode, encode};
 
 /// Batches carry their samples' indices as int64.
-const MAX_ROWS: u64 = i64::MAX as u64;
+pub const MAX_ROWS: u64 = i64::MAX as u64;
 
 /// One of the files that are joined to make a field, as it was when the trainer attached.
-#[derive(Serialize, Deserialize)]
-struct Part {
-    path: OsString,
-    stamp: Stamp,
-    header: Header,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Part {
+    pub path: OsString,
+    pub stamp: Stamp,
+    pub header: Header,
 }
 
 impl Part {
-    fn read(Named { path, key, .. }: Named) -> Result<Part, SpecError> {
+    pub fn read(Named { path, key, .. }: Named) -> Result<Part, SpecError> {
         let refuse = |why: String| key.error(format!("cannot load {}: {why}", shown(&path)));
         let (file, stamp) = file::open(&path).map_err(|error| refuse(error.to_string()))?;
         let header = Header::read(&file, stamp.size).map_err(refuse)?;
         Ok(Part { path: path.into(), stamp, header })
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let Header { dtype, row_shape, .. } = &self.header;
         format!("{} has {dtype} rows of shape {row_shape:?}", shown(&self.path))
     }
@@ -52,16 +55,19 @@ impl Part {
 
 /// The files of one field. There is at least one, and their rows are alike.
 #[derive(Serialize, Deserialize)]
-struct Array {
-    name: String,
-    rows: u64,
-    parts: Vec<Part>,
+pub struct Array {
+    pub name: String,
+    pub rows: u64,
+    pub parts: Vec<Part>,
 }
 
 impl Array {
-    fn read(name: &str, entry: &Entry, base: &Path) -> Result<Array, SpecError> {
+    pub fn read(name: &str, entry: &Entry, base: &Path) -> Result<Array, SpecError> {
         let parts = paths::expand(entry, base)?.into_iter().map(Part::read);
-        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        Array::join(name, entry, parts.collect::<Result<_, _>>()?)
+    }
+
+    pub fn join(name: &str, entry: &Entry, parts: Vec<Part>) -> Result<Array, SpecError> {
         let first = &parts[0].header;
         let mut rows = 0u64;
         for part in &parts {
@@ -81,18 +87,28 @@ impl Array {
         Ok(array)
     }
 
-    fn files(&self) -> Tally {
+    /// A warning about files that go on after their array, as when `numpy.save` is called twice on
+    /// one file.
+    pub fn overlong<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> Option<String> {
+        let parts = arrays.into_iter().flat_map(|array| &array.parts);
+        let overlong = parts.filter(|part| part.stamp.size > part.header.end as u64);
+        let files: Tally = overlong.map(|part| &part.path).collect();
+        let warning = || format!("only the first array is read, but more bytes follow in {files}");
+        (files.count() > 0).then(warning)
+    }
+
+    pub fn files(&self) -> Tally {
         self.parts.iter().map(|part| &part.path).collect()
     }
 
-    fn field(&self) -> Field {
+    pub fn field(&self) -> Field {
         let header = &self.parts[0].header;
         Field::fixed(&self.name, header.dtype, &header.row_shape)
     }
 }
 
 pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
-    table.allow(&["kind", "fields"])?;
+    table.allow(&["kind", "fields", "sizes"])?;
     let fields = table.require("fields")?;
     let example = "a table of fields and their files, such as { x = \"x.npy\" }";
     let mut arrays: Vec<Array> = Vec::new();
@@ -117,9 +133,7 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
 
 pub fn open(table: &Table, index: Index) -> Opened {
     let arrays: Vec<Array> = decode(table, (*index).as_ref())?;
-    let parts = arrays.iter().flat_map(|array| &array.parts);
-    let overlong = parts.filter(|part| part.stamp.size > part.header.end as u64);
-    let overlong = overlong.map(|part| &part.path).collect();
+    let overlong = Array::overlong(&arrays);
     let len = arrays.first().map_or(0, |array| array.rows);
     let fields = arrays.iter().map(Array::field).collect();
     let columns = arrays.into_iter().map(|Array { name, parts, .. }| {
@@ -132,8 +146,7 @@ struct Npy {
     len: u64,
     fields: Vec<Field>,
     columns: Vec<Column>,
-    /// Files that go on after their array, as when `numpy.save` is called twice on one file.
-    overlong: Tally,
+    overlong: Option<String>,
 }
 
 impl Source for Npy {
@@ -159,8 +172,12 @@ impl Source for Npy {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let files = &self.overlong;
-        let warning = || format!("only the first array is read, but more bytes follow in {files}");
-        (files.count() > 0).then(warning).into_iter().collect()
+        self.overlong.iter().cloned().collect()
+    }
+}
+
+impl Builtin for Npy {
+    fn files(&self, visit: &mut dyn FnMut(&Path)) {
+        self.columns.iter().flat_map(Column::parts).for_each(|part| visit(part.path.as_ref()));
     }
 }

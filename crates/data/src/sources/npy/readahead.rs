@@ -52,7 +52,8 @@ impl Readahead {
     }
 }
 
-fn memory() -> u64 {
+/// The machine's memory or its container's limit, in bytes.
+pub fn memory() -> u64 {
     let limits =
         LIMITS.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
     limits.chain(sysinfo().map(|system| system.ram_total())).min().unwrap_or(u64::MAX)
