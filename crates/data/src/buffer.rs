@@ -23,6 +23,18 @@ impl Buffer {
         &mut bytemuck::cast_slice_mut(&mut self.words[..words])[..len]
     }
 
+    /// Room for `len` bytes after the first `kept`, which stay as they are.
+    pub fn room_after(&mut self, kept: usize, len: usize) -> &mut [u8] {
+        if kept == 0 {
+            return self.room(len);
+        }
+        let words = (kept + len).div_ceil(size_of::<u64>());
+        if words > self.words.len() {
+            self.words.resize(words, 0);
+        }
+        &mut bytemuck::cast_slice_mut(&mut self.words)[kept..][..len]
+    }
+
     /// All that the buffer holds, which is at least what [`room`](Buffer::room) last gave.
     pub fn all<T: Pod>(&self) -> &[T] {
         bytemuck::cast_slice(&self.words)

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod image;
+mod lengths;
 mod ops;
 mod select;
 mod simd;
@@ -21,8 +22,9 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
     // First, so that a slip in the views does not wait for a large folder to be listed.
     let views = select::Views::parse(&recipe.select())?;
     let own: Index = Arc::new(sources::index(recipe)?);
-    let order = views.order(&mut *sources::open(recipe, Arc::clone(&own))?, None)?;
-    Ok(outline::write(&order, None, (*own).as_ref()))
+    let order =
+        views.order(&mut *sources::open(recipe, Arc::clone(&own))?, sources::mix(recipe, &own)?)?;
+    Ok(outline::write(&order, lengths::table(recipe, &own)?.as_ref(), (*own).as_ref()))
 }
 
 /// Opens `recipe`'s source, with its ops applied to every sample. Views do not change it: they only

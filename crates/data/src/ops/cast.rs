@@ -5,7 +5,7 @@ use ringfeed_protocol::spec::{SpecError, Table};
 
 use super::convert::{Lane, TILE, misfit};
 use super::graph::{Fit, Graph, Work};
-use super::op::{Fault, Input, Op};
+use super::op::{Effect, Fault, Input, Op};
 use super::store::Output;
 use crate::simd::Simd;
 
@@ -44,6 +44,10 @@ fn boxed<L: Lane>(field: String, from: DType, to: DType) -> Box<dyn Op> {
 }
 
 impl<L: Lane> Op for Cast<L> {
+    fn effect(&self) -> Effect {
+        Effect::Keeps
+    }
+
     fn run(&mut self, input: Input<'_>, output: Output<'_>) -> Result<(), Fault> {
         let tiles = output.room(input.shape)?.chunks_mut(TILE * self.to.size());
         for (from, to) in input.bytes.chunks(TILE * self.from.size()).zip(tiles) {

@@ -1,23 +1,36 @@
 //! A source with ops: loads a few samples at a time, and runs each step over them.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ringfeed_array::Field;
+use ringfeed_array::{Field, FieldKind};
 use ringfeed_source::{Rows, SampleError, Source};
 
-use super::graph::{self, Graph, Value, Work};
+use super::graph::{Graph, Step, Value, Work};
 use super::op::{Fault, Input, Op};
 use super::store::{Output, Part, SourceRows, Store};
 
-/// Samples of fixed shape are loaded together until their values take this much, which leaves them
-/// in the processor's cache from one step to the next.
+/// Samples are loaded together until their values take about this much, which leaves them in the
+/// processor's cache from one step to the next.
 const PART_BYTES: usize = 256 << 10;
 
-struct Step {
-    name: String,
-    input: usize,
-    output: usize,
-    op: Box<dyn Op>,
+/// Where shapes vary, a part is sized by the one before, and is at most this many times as long.
+const GROWTH: usize = 4;
+
+/// The longest such part, which bounds the scratch memory if long samples follow short ones.
+const MAX_VARYING: usize = 256;
+
+/// Samples, and how often each has come before in the epoch.
+#[derive(Clone, Copy)]
+struct Group<'a> {
+    samples: &'a [u64],
+    occurrences: &'a [u64],
+}
+
+impl<'a> Group<'a> {
+    fn slice(self, rows: Range<usize>) -> Group<'a> {
+        Group { samples: &self.samples[rows.clone()], occurrences: &self.occurrences[rows] }
+    }
 }
 
 pub struct Chain {
@@ -28,8 +41,16 @@ pub struct Chain {
     stores: Vec<Store>,
     /// The fields, each with its value, that are copied out of scratch memory at the end.
     copies: Vec<(usize, usize)>,
+    /// Whether a step runs on one sample at a time, because shapes vary or samples are dropped.
+    one_by_one: bool,
+    /// The most samples that the next part may have, going by the sizes in the last.
+    next_len: usize,
+    /// For each sample of the part, whether the source has left it out.
+    skipped: Vec<bool>,
     seed: u64,
     epoch: u64,
+    /// For the samples of the next call.
+    occurrences: Vec<u64>,
     /// While profiling: the time in the source, then in each step.
     times: Option<Vec<Duration>>,
 }
@@ -45,25 +66,41 @@ impl Chain {
         let copies = values.filter(|&(_, id)| stores[id].direct.is_none()).collect();
         let field = |(name, id): (String, usize)| Field { name, ..graph.values[id].field.clone() };
         let fields = graph.fields.into_iter().map(field).collect();
-        let step = |step: graph::Step| {
-            let op = match step.work {
-                Work::Image(run) => run,
-                Work::Other(op) => op,
-            };
-            Step { name: step.name, input: step.input, output: step.output, op }
-        };
-        let steps: Vec<_> = graph.steps.into_iter().map(step).collect();
-
-        Chain { source, fields, steps, stores, copies, seed, epoch: 0, times: None }
+        let varies = |store: &Store| store.fixed_bytes.is_none();
+        let given = &stores[..source.fields().len()];
+        let one_by_one = source.filters()
+            || given.iter().any(|store| varies(store) && store.direct.is_none())
+            || graph.steps.iter().any(|step| varies(&stores[step.output]));
+        let (steps, next_len, times) = (graph.steps, 1, None);
+        let (skipped, epoch, occurrences) = Default::default();
+        Chain {
+            source,
+            fields,
+            steps,
+            stores,
+            copies,
+            one_by_one,
+            next_len,
+            skipped,
+            seed,
+            epoch,
+            occurrences,
+            times,
+        }
     }
 
-    /// The most samples to load together: 1 if a step reads or makes a value whose shape varies.
-    /// The source's fields that go straight into the caller's rows, if it has any, set no limit.
+    /// The most samples to load together. The source's fields that go straight into the caller's
+    /// rows, if it has any, set no limit.
     fn part_len(&self, has_rows: bool) -> usize {
         let given = self.stores[..self.source.fields().len()].iter();
         let given = given.filter(|store| !has_rows || store.direct.is_none());
-        let made = self.steps.iter().map(|step| &self.stores[step.output]);
-        let sizes = given.chain(made).map(|store| store.fixed_bytes.unwrap_or(PART_BYTES));
+        let made = self.steps.iter().filter(|_| !self.one_by_one);
+        let size = |store: &Store| match store.field.kind {
+            FieldKind::Array => store.fixed_bytes.unwrap_or(PART_BYTES / self.next_len),
+            // Encoded files gain nothing from company, and any of them may be huge.
+            _ => PART_BYTES,
+        };
+        let sizes = given.chain(made.map(|step| &self.stores[step.output])).map(size);
         (PART_BYTES / sizes.fold(1, usize::saturating_add)).max(1)
     }
 
@@ -80,63 +117,110 @@ impl Chain {
         indices: &[u64],
         rows: Option<&mut dyn Rows>,
     ) -> Result<(), SampleError> {
+        let mut occurrences = std::mem::take(&mut self.occurrences);
+        occurrences.resize(indices.len(), 0);
         let mut part = Part { rows, first: 0, count: 0 };
-        for samples in indices.chunks(self.part_len(part.rows.is_some())) {
-            (part.first, part.count) = (part.first + part.count, samples.len());
-            if let Err(fault) = self.load(samples, part.reborrow()) {
-                return Err(self.blame(samples, fault));
+        while part.first < indices.len() {
+            part.count = self.part_len(part.rows.is_some()).min(indices.len() - part.first);
+            let range = part.first..part.first + part.count;
+            let group =
+                Group { samples: &indices[range.clone()], occurrences: &occurrences[range] };
+            if let Err(fault) = self.load(group, part.reborrow()) {
+                return Err(self.blame(group, fault));
+            }
+            part.first += part.count;
+        }
+        occurrences.clear();
+        self.occurrences = occurrences;
+        Ok(())
+    }
+
+    fn load(&mut self, group: Group<'_>, mut part: Part<'_>) -> Result<(), Fault> {
+        let (start, count) = (self.times.as_ref().map(|_| Instant::now()), part.count);
+        let stores = &mut self.stores[..self.source.fields().len()];
+        stores.iter_mut().for_each(|store| store.reset(count));
+        self.skipped.clear();
+        self.skipped.resize(count, false);
+        let mut rows = SourceRows { stores, part: part.reborrow(), skipped: &mut self.skipped };
+        self.source.set_occurrences(group.occurrences);
+        self.source.get_into(group.samples, &mut rows)?;
+        let largest = stores.iter().map(|store| store.used / count).max().unwrap_or(0);
+        self.next_len =
+            (PART_BYTES / largest.max(1)).clamp(1, MAX_VARYING.min(GROWTH * self.next_len));
+        lap(&mut self.times, 0, start);
+
+        let together = if self.one_by_one { 1 } else { count };
+        for first in (0..count).step_by(together) {
+            let mut some = Part { first: part.first + first, count: together, ..part.reborrow() };
+            let is_kept = !self.skipped[first] && self.run(group, first, some.reborrow())?;
+            if let Some(rows) = some.rows.filter(|_| !is_kept) {
+                rows.skip(some.first)?;
             }
         }
         Ok(())
     }
 
-    fn load(&mut self, samples: &[u64], mut part: Part<'_>) -> Result<(), Fault> {
-        let mut clock = self.times.as_mut().map(|times| (Instant::now(), times.iter_mut()));
-        let mut lap = || {
-            if let Some((start, times)) = &mut clock
-                && let Some(time) = times.next()
-            {
-                let start_before = std::mem::replace(start, Instant::now());
-                *time += *start - start_before;
-            }
-        };
-        let mut rows = SourceRows { stores: &mut self.stores, part: part.reborrow() };
-        self.source.get_into(samples, &mut rows)?;
-        lap();
-        for step in &mut self.steps {
+    /// Runs the steps on `part`, whose samples start at `first` in `group`, and returns whether
+    /// they pass the filters.
+    fn run(&mut self, group: Group<'_>, first: usize, mut part: Part<'_>) -> Result<bool, Fault> {
+        let (given, count) = (self.source.fields().len(), part.count);
+        // A source's value holds all of `group`, and a step's only the samples at hand.
+        let first_in = |value: usize| if value < given { first } else { 0 };
+        let Group { samples, occurrences } = group.slice(first..first + count);
+        for (position, step) in self.steps.iter_mut().enumerate() {
+            let start = self.times.as_ref().map(|_| Instant::now());
+            let op: &mut dyn Op = match &mut step.work {
+                Work::Image(run) => &mut **run,
+                Work::Other(op) => &mut **op,
+                Work::Filter(bounds) => {
+                    if bounds.contains(&self.stores[step.input].get(first_in(step.input), 1).1[0]) {
+                        continue;
+                    }
+                    return Ok(false);
+                }
+            };
             // A value is always made after the one that it is made from.
             let (earlier, later) = self.stores.split_at_mut(step.output);
-            let (bytes, shape) = (earlier[step.input].bytes(), &earlier[step.input].shape);
-            let input = Input { bytes, shape, samples, seed: self.seed, epoch: self.epoch };
-            step.op.run(input, Output { store: &mut later[0], part: part.reborrow() })?;
-            lap();
+            let (bytes, shape) = earlier[step.input].get(first_in(step.input), count);
+            let input =
+                Input { bytes, shape, samples, occurrences, seed: self.seed, epoch: self.epoch };
+            op.run(input, Output { store: &mut later[0], part: part.reborrow() })?;
+            lap(&mut self.times, 1 + position, start);
         }
-        let Some(rows) = part.rows else { return Ok(()) };
+        let Some(rows) = part.rows else { return Ok(true) };
         for &(field, value) in &self.copies {
-            let store = &self.stores[value];
-            let to = match store.fixed_bytes {
-                Some(bytes) => &mut rows.column(field)[part.first * bytes..][..part.count * bytes],
-                None => rows.row(part.first, field, &store.shape)?,
+            let (bytes, shape) = self.stores[value].get(first_in(value), count);
+            let to = match self.stores[value].fixed_bytes {
+                Some(size) => &mut rows.column(field)[part.first * size..][..count * size],
+                None => rows.row(part.first, field, shape)?,
             };
-            to.copy_from_slice(store.bytes());
+            to.copy_from_slice(bytes);
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// The error of the first of `samples` that cannot be loaded. An earlier sample than the one
+    /// The error of the first of `group` that cannot be loaded. An earlier sample than the one
     /// behind `fault` may fail in a later step, so they are tried again one by one.
-    fn blame(&mut self, samples: &[u64], fault: Fault) -> SampleError {
-        let alone = |&sample: &u64| {
-            let outcome = self.load(&[sample], Part { rows: None, first: 0, count: 1 });
-            outcome.err().map(|fault| (sample, fault))
+    fn blame(&mut self, group: Group<'_>, fault: Fault) -> SampleError {
+        let samples = group.samples;
+        let alone = |row: usize| {
+            let part = Part { rows: None, first: 0, count: 1 };
+            self.load(group.slice(row..row + 1), part).err().map(|fault| (samples[row], fault))
         };
-        let first = if samples.len() > 1 { samples.iter().find_map(alone) } else { None };
+        let first = if samples.len() > 1 { (0..samples.len()).find_map(alone) } else { None };
         match first.unwrap_or((samples[0], fault)) {
             (_, Fault::Named(error)) => error,
             (sample, Fault::Data { verb, why }) => {
                 SampleError::new(format!("cannot {verb} {}: {why}", self.source.name(sample)))
             }
         }
+    }
+}
+
+/// While profiling, adds the time since `start` to that of `stage`.
+fn lap(times: &mut Option<Vec<Duration>>, stage: usize, start: Option<Instant>) {
+    if let Some((times, start)) = times.as_mut().zip(start) {
+        times[stage] += start.elapsed();
     }
 }
 
@@ -152,13 +236,27 @@ impl Source for Chain {
     fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError> {
         let outcome = self.load_all(indices, Some(rows));
         self.stores.iter_mut().for_each(Store::trim);
-        self.steps.iter_mut().for_each(|step| step.op.trim());
+        for step in &mut self.steps {
+            match &mut step.work {
+                Work::Image(run) => run.trim(),
+                Work::Other(op) => op.trim(),
+                Work::Filter(_) => {}
+            }
+        }
         outcome
     }
 
     fn set_epoch(&mut self, epoch: u64) {
         self.epoch = epoch;
         self.source.set_epoch(epoch);
+    }
+
+    fn set_occurrences(&mut self, occurrences: &[u64]) {
+        occurrences.clone_into(&mut self.occurrences);
+    }
+
+    fn filters(&self) -> bool {
+        self.source.filters() || self.steps.iter().any(|step| matches!(step.work, Work::Filter(_)))
     }
 
     fn name(&self, index: u64) -> String {

@@ -1,5 +1,7 @@
 //! The values that a list of ops makes, and the field names that point at them.
 
+use std::ops::RangeInclusive;
+
 use ringfeed_array::{Field, FieldKind};
 use ringfeed_protocol::spec::{Entry, SpecError, Table};
 
@@ -51,6 +53,8 @@ pub enum Work {
     /// Can be fused with its like.
     Image(Box<ImageRun>),
     Other(Box<dyn Op>),
+    /// Makes no value, and drops the sample unless its input's first extent is within these.
+    Filter(RangeInclusive<usize>),
 }
 
 pub struct Step {
@@ -149,6 +153,12 @@ impl Graph {
         self.name(keys, Chosen { id: output, ..input })
     }
 
+    /// Adds a step that drops the samples in which `input`'s first extent is out of `bounds`.
+    pub fn filter(&mut self, input: &Chosen, bounds: RangeInclusive<usize>) {
+        let (name, work) = (self.op.0.clone(), Work::Filter(bounds));
+        self.steps.push(Step { name, input: input.id, output: input.id, work });
+    }
+
     /// Gives `chosen`'s value the name in `output`, or else its own.
     pub fn name(&mut self, keys: &Table<'_>, chosen: Chosen) -> Result<(), SpecError> {
         let own = chosen.value.field.name.as_str();
@@ -176,7 +186,10 @@ impl Graph {
         let uses: Vec<_> = (0..self.values.len()).map(|id| self.uses(id)).collect();
         for step in std::mem::take(&mut self.steps) {
             let feeds = |earlier: &&mut Step| earlier.output == step.input && uses[step.input] == 1;
-            match (self.steps.iter_mut().find(feeds), step.work) {
+            // Work must not move ahead of a filter, where it could fail on a sample that is dropped.
+            let since_filter = self.steps.iter_mut().rev();
+            let mut since_filter = since_filter.take_while(|s| !matches!(s.work, Work::Filter(_)));
+            match (since_filter.find(feeds), step.work) {
                 (Some(Step { work: Work::Image(run), name, output, .. }), Work::Image(next)) => {
                     run.extend(*next);
                     *name = format!("{name} + {}", step.name);

@@ -148,7 +148,8 @@ impl Op for ImageRun {
         let mut rooms = Rooms { output: Some(output), left: &mut [], count: input.samples.len() };
         let bytes = input.bytes.len() / input.samples.len();
         for (row, &sample) in input.samples.iter().enumerate() {
-            let occasion = Occasion { seed: input.seed, epoch: input.epoch, sample, position: 0 };
+            let (seed, epoch, occurrence) = (input.seed, input.epoch, input.occurrences[row]);
+            let occasion = Occasion { seed, epoch, sample, occurrence, position: 0 };
             let bytes = &input.bytes[row * bytes..][..bytes];
             if let Some((options, decoder)) = &mut self.decode {
                 let shaped = decoder.open(bytes, *options, |image| {

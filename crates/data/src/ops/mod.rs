@@ -10,6 +10,7 @@ mod channels_first;
 mod convert;
 mod copy;
 mod decode_image;
+mod filter;
 mod graph;
 mod image_keys;
 mod image_run;
@@ -22,13 +23,16 @@ mod random_hflip;
 mod random_resized_crop;
 mod resize;
 mod store;
+mod trace;
+mod truncate;
 
 use std::time::Duration;
 
 use chain::Chain;
 use graph::Graph;
 use ringfeed_protocol::spec::{Recipe, SpecError, Table};
-use ringfeed_source::Source;
+use ringfeed_source::{Field, Source};
+pub use trace::{Origin, Trace};
 
 type Add = fn(&Table<'_>, &mut Graph) -> Result<(), SpecError>;
 
@@ -38,12 +42,14 @@ const OPS: &[(&str, Add)] = &[
     ("channels_first", channels_first::add),
     ("copy", copy::add),
     ("decode_image", decode_image::add),
+    ("filter", filter::add),
     ("keep", keep::add),
     ("normalize", normalize::add),
     ("random_crop", random_crop::add),
     ("random_hflip", random_hflip::add),
     ("random_resized_crop", random_resized_crop::add),
     ("resize", resize::add),
+    ("truncate", truncate::add),
 ];
 
 /// `source`, with `recipe`'s ops applied to every sample.
@@ -67,8 +73,18 @@ pub fn profile(
     chain.profile(samples).map_err(|error| error.to_string())
 }
 
+/// What `recipe`'s ops do to the shapes of a source with `fields`.
+pub fn trace(recipe: &Recipe, fields: &[Field]) -> Result<Trace, SpecError> {
+    Ok(Trace::of(&graph(recipe, fields)?))
+}
+
 fn chain(recipe: &Recipe, source: Box<dyn Source>) -> Result<Chain, SpecError> {
-    let mut graph = Graph::new(source.fields());
+    let graph = graph(recipe, source.fields())?;
+    Ok(Chain::new(source, graph.finish(), recipe.seed()))
+}
+
+fn graph(recipe: &Recipe, fields: &[Field]) -> Result<Graph, SpecError> {
+    let mut graph = Graph::new(fields);
     for (position, entry) in recipe.ops().list()?.iter().enumerate() {
         let keys = entry.table()?;
         let name = keys.require("op")?;
@@ -76,5 +92,5 @@ fn chain(recipe: &Recipe, source: Box<dyn Source>) -> Result<Chain, SpecError> {
         graph.begin(name.str()?, position);
         add(&keys, &mut graph)?;
     }
-    Ok(Chain::new(source, graph.finish(), recipe.seed()))
+    Ok(graph)
 }

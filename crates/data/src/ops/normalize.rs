@@ -8,7 +8,7 @@ use ringfeed_protocol::spec::{Entry, SpecError, Table};
 use super::convert::{Lane, TILE, misfit};
 use super::graph::{Fit, Graph, Layout, Value, Work};
 use super::image_keys::one_or_more;
-use super::op::{Fault, Input, Op};
+use super::op::{Effect, Fault, Input, Op};
 use super::store::Output;
 use crate::simd::Simd;
 
@@ -127,6 +127,10 @@ fn boxed<R: Real>(settings: Settings, mean: &[f64], std: &[f64]) -> Box<dyn Op> 
 }
 
 impl<R: Real> Op for Normalize<R> {
+    fn effect(&self) -> Effect {
+        Effect::Keeps
+    }
+
     fn run(&mut self, input: Input<'_>, output: Output<'_>) -> Result<(), Fault> {
         let Settings { from, to, channels, axis, ref field } = self.settings;
         let fault = |why| Fault::Data { verb: "normalize", why };

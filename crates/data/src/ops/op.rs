@@ -4,13 +4,27 @@ use ringfeed_source::SampleError;
 
 use super::store::Output;
 
-/// Work that makes one value from another.
+/// Work that makes one value from another. The shape of the result must not depend on a random
+/// choice, because shapes are measured once for all epochs.
 pub trait Op {
     /// Writes the result for every sample of `input`.
     fn run(&mut self, input: Input<'_>, output: Output<'_>) -> Result<(), Fault>;
 
     /// Frees scratch memory that is too much to keep between groups.
     fn trim(&mut self) {}
+
+    fn effect(&self) -> Effect {
+        Effect::Unknown
+    }
+}
+
+/// What an op does to its input's shape.
+pub enum Effect {
+    Keeps,
+    /// Cuts the first axis to at most this length.
+    Cuts(usize),
+    /// Only running it tells.
+    Unknown,
 }
 
 /// One value of some samples. There are several only where shapes are fixed.
@@ -22,6 +36,8 @@ pub struct Input<'a> {
     pub shape: &'a [usize],
     /// Their indices in the source.
     pub samples: &'a [u64],
+    /// How often each has come before in the epoch.
+    pub occurrences: &'a [u64],
     pub seed: u64,
     pub epoch: u64,
 }

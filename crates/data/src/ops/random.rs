@@ -10,15 +10,15 @@ pub struct Occasion {
     pub seed: u64,
     pub epoch: u64,
     pub sample: u64,
+    /// How often the sample has come before in the epoch.
+    pub occurrence: u64,
     /// The op's place in the list.
     pub position: usize,
 }
 
 impl Occasion {
     pub fn draws(self) -> Draws {
-        // No sample occurs twice in an epoch.
-        let occurrence = 0;
-        let parts = [self.seed, self.epoch, self.sample, occurrence, self.position as u64];
+        let parts = [self.seed, self.epoch, self.sample, self.occurrence, self.position as u64];
         let mut seed = [0; 32];
         seed[..8].copy_from_slice(&key(Purpose::Op, &parts).to_le_bytes());
         Draws(ChaCha8Rng::from_seed(seed))

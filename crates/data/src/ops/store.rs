@@ -1,48 +1,84 @@
 //! Where each value of a chain is written: the caller's rows, or scratch memory.
 
+use std::ops::Range;
+
 use ringfeed_array::{Field, Shape, index};
 use ringfeed_source::{Rows, SampleError};
 
 use crate::buffer::Buffer;
 
+/// One sample in scratch memory, of a value whose shape varies.
+#[derive(Clone, Default)]
+struct Cell {
+    bytes: Range<usize>,
+    shape: Shape,
+}
+
 /// The place of one value, for the samples that are being loaded.
 pub struct Store {
-    field: Field,
+    pub field: Field,
     /// The size of a sample, if the shape is fixed.
     pub fixed_bytes: Option<usize>,
     /// The caller's field that this value goes straight into, when nothing else needs it.
     pub direct: Option<usize>,
-    /// The shape of each sample in `scratch`.
-    pub shape: Shape,
-    len: usize,
+    fixed_shape: Shape,
+    cells: Vec<Cell>,
+    /// The bytes that the cells take.
+    pub used: usize,
     scratch: Buffer,
 }
 
 impl Store {
     pub fn new(field: Field, direct: Option<usize>) -> Store {
-        let (fixed_bytes, shape) = (field.fixed_bytes(), field.fixed_shape().unwrap_or_default());
-        Store { field, fixed_bytes, direct, shape, len: 0, scratch: Buffer::default() }
+        let (fixed_bytes, fixed_shape) =
+            (field.fixed_bytes(), field.fixed_shape().unwrap_or_default());
+        let (cells, used, scratch) = Default::default();
+        Store { field, fixed_bytes, direct, fixed_shape, cells, used, scratch }
     }
 
-    /// The samples in scratch memory.
-    pub fn bytes(&self) -> &[u8] {
-        &self.scratch.all()[..self.len]
+    /// The bytes of `count` samples in scratch memory, and the shape of each. There are several
+    /// only if the shape is fixed.
+    pub fn get(&self, first: usize, count: usize) -> (&[u8], &[usize]) {
+        match self.fixed_bytes {
+            Some(size) => (&self.scratch.all()[first * size..][..count * size], &self.fixed_shape),
+            None => {
+                (&self.scratch.all()[self.cells[first].bytes.clone()], &self.cells[first].shape)
+            }
+        }
     }
 
     pub fn trim(&mut self) {
-        self.len = 0;
         self.scratch.trim();
     }
 
-    /// Scratch memory for `count` samples of `shape`.
-    fn room(&mut self, count: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
+    /// Forgets the samples, to take `count` others.
+    pub fn reset(&mut self, count: usize) {
+        self.used = 0;
+        if self.fixed_bytes.is_none() && self.cells.len() < count {
+            self.cells.resize(count, Cell::default());
+        }
+    }
+
+    /// Scratch memory for `rows` among `count` samples, each of `shape`.
+    fn room(
+        &mut self,
+        rows: Range<usize>,
+        count: usize,
+        shape: &[usize],
+    ) -> Result<&mut [u8], SampleError> {
         let Field { name, dtype, .. } = &self.field;
-        let bytes = index::byte_size(shape, *dtype).ok().filter(|_| self.field.admits(shape));
-        let Some(bytes) = bytes else {
+        let size = index::byte_size(shape, *dtype).ok().filter(|_| self.field.admits(shape));
+        let Some(size) = size else {
             return Err(SampleError::new(format!("field \"{name}\" cannot have shape {shape:?}")));
         };
-        (self.shape, self.len) = (shape.into(), count * bytes);
-        Ok(self.scratch.room(self.len))
+        if self.fixed_bytes.is_some() {
+            return Ok(&mut self.scratch.room(count * size)[rows.start * size..rows.end * size]);
+        }
+        // Every size is a multiple of the dtype's, so each cell is aligned.
+        let start = self.used;
+        self.used += size;
+        self.cells[rows.start] = Cell { bytes: start..self.used, shape: Shape::from_slice(shape) };
+        Ok(self.scratch.room_after(start, size))
     }
 }
 
@@ -76,7 +112,10 @@ impl<'a> Output<'a> {
                 Ok(&mut rows.column(field)[first * bytes..][..count * bytes])
             }
             (Some((rows, field)), None) => rows.row(first, field, shape),
-            (None, _) => self.store.room(count, shape),
+            (None, _) => {
+                self.store.reset(count);
+                self.store.room(0..count, count, shape)
+            }
         }
     }
 }
@@ -85,6 +124,8 @@ impl<'a> Output<'a> {
 pub struct SourceRows<'a> {
     pub stores: &'a mut [Store],
     pub part: Part<'a>,
+    /// For each row, whether the source has left its sample out.
+    pub skipped: &'a mut [bool],
 }
 
 impl Rows for SourceRows<'_> {
@@ -100,8 +141,11 @@ impl Rows for SourceRows<'_> {
         if let (Some(rows), Some(field)) = (&mut self.part.rows, store.direct) {
             return rows.row(self.part.first + row, field, shape);
         }
-        let all = store.room(self.part.count, shape)?;
-        let bytes = all.len() / self.part.count;
-        Ok(&mut all[row * bytes..][..bytes])
+        store.room(row..row + 1, self.part.count, shape)
+    }
+
+    fn skip(&mut self, row: usize) -> Result<(), SampleError> {
+        self.skipped[row] = true;
+        Ok(())
     }
 }

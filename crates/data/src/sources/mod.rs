@@ -4,6 +4,7 @@
 //! writes down what each sample is. `open` runs in every worker and believes the index, so that
 //! they all agree even if the data changes meanwhile.
 
+pub mod cache;
 pub mod file;
 mod folder;
 mod join;
@@ -32,7 +33,12 @@ pub use self::join::members;
 pub trait Builtin: Source {
     /// Appends each sample's extent on `axis` of `field`, which varies, and returns whether it
     /// knew them all.
-    fn extents(&mut self, _field: usize, _axis: usize, _out: &mut Vec<u32>) -> Result<bool, SampleError> {
+    fn extents(
+        &mut self,
+        _field: usize,
+        _axis: usize,
+        _out: &mut Vec<u32>,
+    ) -> Result<bool, SampleError> {
         Ok(false)
     }
 

@@ -79,9 +79,14 @@ fn check(
         let why = if offset < 0 {
             "which is negative; save the offsets as int64 if their dtype overflowed".into()
         } else if offset < before {
-            format!("so the offsets go backwards from {before}; they must be running totals of lengths")
+            format!(
+                "so the offsets go backwards from {before}; they must be running totals of lengths"
+            )
         } else if offset > end {
-            format!("past the end of the {end} values in {}; name files that belong together", shown(&values.path))
+            format!(
+                "past the end of the {end} values in {}; name files that belong together",
+                shown(&values.path)
+            )
         } else {
             format!("which makes a sample longer than the limit of {MAX_LENGTH}; split it")
         };
@@ -114,7 +119,8 @@ pub fn open(table: &Table, index: Index) -> Opened {
     Ok(Box::new(Ragged {
         fields: [field],
         starts,
-        offsets: Integers::open(offsets).map_err(|error| table.key.child("offsets").error(error))?,
+        offsets: Integers::open(offsets)
+            .map_err(|error| table.key.child("offsets").error(error))?,
         values: Column::for_spans(values.parts.clone(), mean_rows as usize)
             .map_err(|error| table.key.child("values").error(error))?,
         spans: Vec::new(),

@@ -57,7 +57,8 @@ fn part(named: Named, dtype: Option<DType>, dtype_key: &Key) -> Result<Part, Spe
     let mut lead = [0; 32];
     file.read_at(&mut lead, 0).map_err(|error| refuse(error.to_string()))?;
     // Raw tokens can be any bytes, so only marks too long to occur by chance are heeded.
-    let has_header = [&b"\x93NUMPY"[..], b"version https://git-lfs"].iter().any(|mark| lead.starts_with(mark));
+    let has_header =
+        [&b"\x93NUMPY"[..], b"version https://git-lfs"].iter().any(|mark| lead.starts_with(mark));
     if has_header || named.path.extension().is_some_and(|end| end == "npy" || end == "npz") {
         let part = Part::read(named)?;
         let (found, Header { dtype: stored, row_shape, .. }) = (part.describe(), &part.header);

@@ -1,35 +1,23 @@
 //! Keeping listings in the user's cache folder, so that a large folder is walked once.
 //!
-//! A file is a checksum followed by a [`Packed`] list: the key, the witnesses, the notes, and then
+//! A file is a [`Packed`] list: the key, the witnesses, the notes, and then
 //! each class's name, folder and files. One that fails any check is written anew.
 
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
-use std::os::unix::{ffi::OsStrExt, fs::DirBuilderExt};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::packed::{Packed, pack};
 use super::walk::{self, Class, Filter, Listing};
 use super::witness;
-use crate::sources::file;
+use crate::sources::cache;
 use crate::sources::report::shown;
 
 /// Raise the number with any change to the layout, or to which files a walk finds.
 const FORMAT: &[u8] = b"ringfeed listing 1";
-
-/// Writing a listing removes those older than this, so that the cache does not grow for ever.
-const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-
-/// Where listings are kept, if the user has a home.
-pub fn default_folder() -> Option<PathBuf> {
-    // The XDG specification has a relative path ignored.
-    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("ringfeed/listings"))
-}
 
 /// The listing of `root`, from `cache` if it is still true. Trouble with the cache only adds to
 /// `warnings`.
@@ -61,13 +49,8 @@ pub fn listing(
 }
 
 fn load(path: &Path, key: &[u8]) -> Option<Listing> {
-    let mut bytes = Vec::new();
-    file::open(path).ok()?.0.read_to_end(&mut bytes).ok()?;
-    let (checksum, body) = bytes.split_first_chunk()?;
-    if u128::from_le_bytes(*checksum) != xxh3_128(body) {
-        return None;
-    }
-    let sections: Vec<_> = Packed::new(body).iter().collect();
+    let body = cache::read(path)?;
+    let sections: Vec<_> = Packed::new(&body).iter().collect();
     let (&[stored_key, witnesses, notes], classes) = sections.split_first_chunk()?;
     if stored_key != key || !witness::still_hold(witnesses) {
         return None;
@@ -92,23 +75,5 @@ fn store(
     for Class { name, folder, files } in &listing.classes {
         sections.extend([name.as_bytes(), folder.as_os_str().as_bytes(), files]);
     }
-    let body = pack(&sections);
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
-    remove_old(cache);
-    // Readers see the old file or the new. There is no sync: the checksum catches a torn file.
-    let mut file = tempfile::NamedTempFile::new_in(cache)?;
-    file.write_all(&xxh3_128(&body).to_le_bytes())?;
-    file.write_all(&body)?;
-    file.persist(cache.join(name))?;
-    Ok(())
-}
-
-fn remove_old(cache: &Path) {
-    for entry in fs::read_dir(cache).into_iter().flatten().flatten() {
-        let written = entry.metadata().and_then(|metadata| metadata.modified());
-        if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LIFETIME)) {
-            // Another daemon may have been quicker, and a file that stays does no harm.
-            let _ = fs::remove_file(entry.path());
-        }
-    }
+    cache::write(cache, name, &pack(&sections))
 }

@@ -21,9 +21,9 @@ use self::notes::{Note, Notes};
 pub use self::read::open;
 use self::walk::{Class, Filter};
 use super::order::sort_as_python;
-use super::{packed, parallel};
 use super::paths::{self, Named};
 use super::report::{Tally, shown, text};
+use super::{packed, parallel};
 
 /// The same as torchvision's, so that both find the same samples.
 const EXTENSIONS: &[&str] =
@@ -50,7 +50,7 @@ struct Run {
 }
 
 pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
-    index_with_cache(table, base, cache::default_folder().as_deref())
+    index_with_cache(table, base, super::cache::folder("listings").as_deref())
 }
 
 fn index_with_cache(

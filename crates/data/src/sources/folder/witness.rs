@@ -8,19 +8,13 @@ use std::fs::{self, Metadata};
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 
 use super::packed::{Packed, Packer};
 use super::parallel;
-
-/// Two changes this close may get the same time: the kernel's clock for files ticks every 10 ms at
-/// its slowest.
-const TICK: Duration = Duration::from_millis(25);
-
-/// The same, for file systems that keep whole seconds or, like FAT, even ones.
-const COARSE_TICK: Duration = Duration::from_secs(3);
+use crate::sources::file::time_to_settle;
 
 /// The paths that one thread checks at a time.
 const SHARE: usize = 64;
@@ -85,16 +79,6 @@ impl Witnesses {
     }
 }
 
-/// How long until the clock has left the tick of a change, if that is known and worth waiting for.
-fn time_to_settle(seconds: i64, nanoseconds: i64, now: SystemTime) -> Option<Duration> {
-    // Reproducible file system images give every folder the time 0.
-    let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds > 0)?;
-    let changed = Duration::new(seconds, nanoseconds.try_into().ok()?);
-    let age = now.duration_since(SystemTime::UNIX_EPOCH).ok()?.checked_sub(changed)?;
-    let tick = if nanoseconds == 0 { COARSE_TICK } else { TICK };
-    Some(tick.saturating_sub(age)).filter(|&wait| wait <= TICK)
-}
-
 /// Whether every path still looks as it was recorded.
 pub fn still_hold(witnesses: &[u8]) -> bool {
     let holds = |record: &&[u8]| {
@@ -107,18 +91,4 @@ pub fn still_hold(witnesses: &[u8]) -> bool {
     !records.is_empty()
         && parallel::try_map(&shares, |share| share.iter().all(holds).then_some(()).ok_or(()))
             .is_ok()
-}
-
-#[test]
-fn a_recent_change_is_waited_out_or_distrusted() {
-    let ms = Duration::from_millis;
-    let wait = |seconds, nanoseconds| {
-        time_to_settle(seconds, nanoseconds, SystemTime::UNIX_EPOCH + ms(100_020))
-    };
-    assert_eq!(wait(99, 1), Some(ms(0)));
-    assert_eq!(wait(100, 15_000_000), Some(ms(20)));
-    assert_eq!(wait(97, 0), Some(ms(0)));
-    assert_eq!(wait(99, 0), None, "whole seconds, too recent");
-    assert_eq!(wait(101, 1), None, "in the future");
-    assert_eq!(wait(0, 0), None, "no time at all");
 }

@@ -112,5 +112,10 @@ pub fn shares(table: &Table, index: &Index) -> Result<Option<Vec<(u64, f64)>>, S
         }
         Ok((len, weight))
     };
-    members(table, index)?.into_iter().zip(weights(table)?).map(share).collect::<Result<_, _>>().map(Some)
+    members(table, index)?
+        .into_iter()
+        .zip(weights(table)?)
+        .map(share)
+        .collect::<Result<_, _>>()
+        .map(Some)
 }

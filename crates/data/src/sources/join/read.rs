@@ -55,10 +55,11 @@ pub fn open(table: &Table, index: Index) -> Opened {
     let opened = opened.map(|(table, index)| Ok((open_table(&table, index)?, table.key)));
     let (sources, keys): (Vec<_>, Vec<_>) = opened.collect::<Result<_, _>>()?;
     let mut fields = sources[0].fields().to_vec();
-    let merge = |(source, key): (&Box<dyn Builtin>, _)| {
-        fields::merge(&mut fields, &keys[0], source.fields(), key)
-    };
-    let positions = sources.iter().zip(&keys).map(merge).collect::<Result<Vec<_>, _>>()?;
+    let positions = sources
+        .iter()
+        .zip(&keys)
+        .map(|(source, key)| fields::merge(&mut fields, &keys[0], source.fields(), key));
+    let positions = positions.collect::<Result<Vec<_>, _>>()?;
     let starts = Starts::of(sources.iter().map(|source| source.len()));
     if starts.total() > MAX_ROWS {
         return Err(table.key.error(format!("the sources have more than {MAX_ROWS} samples")));
@@ -162,6 +163,10 @@ impl Rows for Share<'_> {
         }
         self.outer.row(self.rows[row], route.to, shape)
     }
+
+    fn wants(&self, field: usize) -> bool {
+        self.outer.wants(self.routes[field].to)
+    }
 }
 
 impl Joined {
@@ -215,7 +220,12 @@ impl Source for Joined {
 }
 
 impl Builtin for Joined {
-    fn extents(&mut self, field: usize, axis: usize, out: &mut Vec<u32>) -> Result<bool, SampleError> {
+    fn extents(
+        &mut self,
+        field: usize,
+        axis: usize,
+        out: &mut Vec<u32>,
+    ) -> Result<bool, SampleError> {
         for Member { source, routes, .. } in &mut self.members {
             let own = routes.iter().position(|route| route.to == field);
             let own = own.expect("every source has every field");

@@ -83,7 +83,8 @@ impl Column {
     }
 
     fn request_spans(&self, spans: &[Span]) {
-        let follows = |a: &Span, b: &Span| a.part == b.part && (a.row..=a.row + a.len).contains(&b.row);
+        let follows =
+            |a: &Span, b: &Span| a.part == b.part && (a.row..=a.row + a.len).contains(&b.row);
         // The kernel's own readahead is the better one for spans in order.
         if spans.len() > 1 && spans.is_sorted_by(follows) {
             return;

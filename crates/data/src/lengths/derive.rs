@@ -1,0 +1,99 @@
+//! Working out shapes after the ops from what the source and its sizes tell.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use ringfeed_array::Field;
+use ringfeed_protocol::outline::LengthTable;
+use ringfeed_protocol::spec::{Key, SpecError};
+
+use super::sizes::Sizes;
+use super::{add_field, varying};
+use crate::ops::{Origin, Trace};
+use crate::sources::Builtin;
+
+pub struct Facts<'a> {
+    source: &'a mut dyn Builtin,
+    key: Key,
+    /// By root and axis, once asked for; `None` if only loading can tell.
+    columns: HashMap<(usize, usize), Option<Vec<u32>>>,
+    /// A root whose first extent is known only up to the cap.
+    capped: Option<Origin>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(source: &'a mut dyn Builtin, key: Key) -> Facts<'a> {
+        Facts { source, key, columns: HashMap::new(), capped: None }
+    }
+
+    /// Checks `sizes` against what is known of the key field, and takes from them what is not.
+    pub fn learn(
+        &mut self,
+        sizes: &Sizes,
+        (key, origin): &(Field, Origin),
+    ) -> Result<(), SpecError> {
+        if sizes.is_empty() {
+            return Ok(());
+        }
+        let given = self.source.fields().get(origin.root).cloned();
+        if given.is_none() {
+            self.capped = Some(*origin);
+        }
+        let field = given.as_ref().unwrap_or(key);
+        sizes.check_rank(field)?;
+        for (axis, fixed) in field.shape.iter().enumerate() {
+            if fixed.is_none() {
+                self.column(origin.root, axis)?;
+            }
+            let known = self.columns.get(&(origin.root, axis)).and_then(Option::as_ref);
+            if fixed.is_some() || known.is_some() {
+                let actual = |sample: usize| fixed.or_else(|| Some(known?[sample] as usize));
+                sizes.check(field, axis, usize::MAX, actual, self.source)?;
+            } else {
+                self.columns.insert((origin.root, axis), sizes.column(axis, self.source.len())?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn table(mut self, trace: &Trace) -> Result<LengthTable, SpecError> {
+        let mut table = LengthTable::default();
+        for (field, origin) in &trace.fields {
+            let columns = varying(field).map(|axis| self.extents(*origin, axis));
+            add_field(&mut table, field, columns.collect::<Result<_, _>>()?);
+        }
+        for (origin, bounds) in &trace.filters {
+            let Some(lengths) = self.extents(*origin, 0)? else {
+                return Ok(LengthTable { kept: None, ..table });
+            };
+            let kept = table.kept.get_or_insert_with(|| vec![true; lengths.len()]);
+            for (kept, length) in kept.iter_mut().zip(lengths) {
+                *kept &= bounds.contains(&(length as usize));
+            }
+        }
+        Ok(table)
+    }
+
+    fn extents(&mut self, origin: Origin, axis: usize) -> Result<Option<Vec<u32>>, SpecError> {
+        let is_beyond = |known: Origin| known.root == origin.root && origin.cap > known.cap;
+        if axis == 0 && self.capped.is_some_and(is_beyond) {
+            return Ok(None);
+        }
+        let cap = u32::try_from(origin.cap).ok().filter(|_| axis == 0).unwrap_or(u32::MAX);
+        let column = self.column(origin.root, axis)?;
+        Ok(column.map(|column| column.iter().map(|&extent| extent.min(cap)).collect()))
+    }
+
+    fn column(&mut self, root: usize, axis: usize) -> Result<Option<&[u32]>, SpecError> {
+        Ok(match self.columns.entry((root, axis)) {
+            Entry::Occupied(entry) => entry.into_mut().as_deref(),
+            Entry::Vacant(_) if root >= self.source.fields().len() => None,
+            Entry::Vacant(entry) => {
+                let mut column = Vec::with_capacity(self.source.len() as usize);
+                let knows = self.source.extents(root, axis, &mut column);
+                let knows = knows.map_err(|error| self.key.error(error))?;
+                entry.insert(knows.then_some(column)).as_deref()
+            }
+        })
+    }
+}

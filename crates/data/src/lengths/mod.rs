@@ -1,0 +1,111 @@
+//! Finding each sample's shapes, and whether the ops keep it, before any is loaded for a batch.
+//!
+//! The source is asked first, then its `sizes` file. What the plan needs beyond those is measured.
+
+mod cache;
+mod derive;
+mod measure;
+mod sizes;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use ringfeed_array::{Field, FieldKind};
+use ringfeed_protocol::outline::{Extent, LengthTable};
+use ringfeed_protocol::spec::{LengthsWanted, Recipe, SpecError};
+use ringfeed_source::Index;
+
+use self::derive::Facts;
+use self::sizes::Sizes;
+use crate::{ops, sources};
+
+/// A table that would take more than this part of the memory is not made.
+const MEMORY_SHARE: u64 = 4;
+
+/// What is known of the samples' shapes after the ops. `index` is the source's own.
+pub(crate) fn table(recipe: &Recipe, index: &Index) -> Result<Option<LengthTable>, SpecError> {
+    table_with_cache(recipe, index, sources::cache::folder("lengths").as_deref())
+}
+
+fn table_with_cache(
+    recipe: &Recipe,
+    index: &Index,
+    cache: Option<&Path>,
+) -> Result<Option<LengthTable>, SpecError> {
+    let spec = recipe.source().table()?;
+    let mut source = sources::open_table(&spec, index.clone())?;
+    let sizes = Sizes::find(&spec, index, recipe.base())?;
+    let (name, needs_key) = match recipe.lengths() {
+        LengthsWanted::None => return Ok(None),
+        LengthsWanted::IfKnown => (None, false),
+        LengthsWanted::Key(name) => (name.as_deref(), true),
+    };
+    let trace = ops::trace(recipe, source.fields())?;
+    let fields: Vec<_> = trace.fields.iter().map(|(field, _)| field.clone()).collect();
+    let key = key(&fields, name);
+    let axes: u64 = fields.iter().map(|field| varying(field).count() as u64).sum();
+    let bytes = source.len().saturating_mul(axes.max(1) * size_of::<u32>() as u64);
+    if bytes > sources::npy::memory() / MEMORY_SHARE {
+        return Ok(None);
+    }
+
+    let mut facts = Facts::new(&mut *source, spec.key.clone());
+    match key {
+        Some(key) => facts.learn(&sizes, &trace.fields[key])?,
+        // The coordinator refuses a key that it wants and cannot find.
+        None if needs_key => return Ok(None),
+        None => sizes.refuse_without_key()?,
+    }
+    let mut table = facts.table(&trace)?;
+    let is_unknown = |key: usize| !fields[key].is_fixed() && table.fields[key].is_none();
+    let lacks_key = needs_key && key.is_some_and(is_unknown);
+    if (lacks_key || !trace.filters.is_empty() && table.kept.is_none())
+        && let Some(measured) = cache::measured(recipe, index, &*source, &fields, cache)
+    {
+        let measured = measure::table(&fields, !trace.filters.is_empty(), &measured);
+        if let Some(key) = key {
+            sizes.compare(&trace.fields[key], &measured, key, &*source)?;
+        }
+        table = measured;
+    }
+    let is_useful = table.kept.is_some() || table.fields.iter().any(Option::is_some);
+    Ok(is_useful.then_some(table))
+}
+
+/// The field that `name` names; with no name, the only array whose shape varies, or the only field.
+fn key(fields: &[Field], name: Option<&str>) -> Option<usize> {
+    if let Some(name) = name {
+        return fields.iter().position(|field| field.name == name);
+    }
+    let varies = |&at: &usize| fields[at].kind == FieldKind::Array && !fields[at].is_fixed();
+    match (0..fields.len()).filter(varies).collect::<Vec<_>>()[..] {
+        [only] => Some(only),
+        _ => (fields.len() == 1).then_some(0),
+    }
+}
+
+/// The axes of `field` whose extents differ between samples.
+fn varying(field: &Field) -> impl Iterator<Item = usize> {
+    (0..field.shape.len()).filter(|&axis| field.shape[axis].is_none())
+}
+
+/// Adds `field` to `table`, given a column for each axis that varies. Equal columns are kept once.
+fn add_field(table: &mut LengthTable, field: &Field, columns: Option<Vec<Vec<u32>>>) {
+    let mut share = |column: Vec<u32>| {
+        Extent::Column(table.columns.iter().position(|other| *other == column).unwrap_or_else(
+            || {
+                table.columns.push(column);
+                table.columns.len() - 1
+            },
+        ))
+    };
+    let extents = columns.filter(|_| !field.is_fixed()).and_then(|columns| {
+        let mut columns = columns.into_iter();
+        let extent = |fixed: &Option<usize>| {
+            fixed.map(Extent::Fixed).or_else(|| columns.next().map(&mut share))
+        };
+        field.shape.iter().map(extent).collect()
+    });
+    table.fields.push(extents);
+}

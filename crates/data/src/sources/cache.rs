@@ -1,0 +1,49 @@
+//! Files in the user's cache folder. Each starts with a checksum, and a damaged one reads as absent.
+
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::file;
+
+/// Writing a file removes those older than this, so that the cache does not grow for ever.
+const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// Where files of one kind are kept, if the user has a home.
+pub fn folder(kind: &str) -> Option<PathBuf> {
+    // The XDG specification has a relative path ignored.
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("ringfeed").join(kind))
+}
+
+pub fn read(path: &Path) -> Option<Vec<u8>> {
+    let (mut file, mut checksum, mut body) = (file::open(path).ok()?.0, [0; 16], Vec::new());
+    file.read_exact(&mut checksum).ok()?;
+    file.read_to_end(&mut body).ok()?;
+    (u128::from_le_bytes(checksum) == xxh3_128(&body)).then_some(body)
+}
+
+pub fn write(folder: &Path, name: &str, body: &[u8]) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    remove_old(folder);
+    // Readers see the old file or the new. There is no sync: the checksum catches a torn file.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&xxh3_128(body).to_le_bytes())?;
+    file.write_all(body)?;
+    file.persist(folder.join(name))?;
+    Ok(())
+}
+
+fn remove_old(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let written = entry.metadata().and_then(|metadata| metadata.modified());
+        if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LIFETIME)) {
+            // Another daemon may have been quicker, and a file that stays does no harm.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
