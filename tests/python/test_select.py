@@ -78,7 +78,7 @@ def test_streams_with_different_seeds_agree_on_a_shuffled_split(loader, tmp_path
         assert np.bincount(labels[validation]).tolist() == [10, 6, 4]
 
 
-@pytest.mark.parametrize(("index", "block"), enumerate([[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]]))
+@pytest.mark.parametrize(("index", "block"), [(0, [0, 1, 2, 3]), (1, [4, 5, 6]), (2, [7, 8, 9])])
 def test_folds(loader, tmp_path, index, block):
     for part, expected in enumerate([sorted(set(range(10)) - set(block)), block]):
         view = {"view": "fold", "k": 3, "index": index, "part": part}
@@ -215,3 +215,31 @@ def test_a_rank_with_an_empty_part_is_refused(loader, tmp_path):
     spec = labelled(tmp_path, [0, 0], shard="rank", steps_per_epoch=1)
     with pytest.raises(ringfeed.Error, match=r"shard|steps_per_epoch"):
         list(loader(spec, rank=2, world_size=3))
+
+
+def test_a_selected_mix_is_batched_by_its_own_lengths_on_both_paths(loader, tmp_path):
+    lengths, sources = np.random.default_rng(0).integers(1, 30, (2, 50)), []
+    for number, own in enumerate(lengths):
+        paths = {name: str(tmp_path / f"{name}{number}.npy") for name in ["values", "offsets"]}
+        np.save(paths["values"], np.repeat(1000 * number + np.arange(50), own))
+        np.save(paths["offsets"], np.cumsum([0, *own]))
+        sources.append({"kind": "ragged", **paths})
+
+    def epoch(path):
+        spec = {
+            "source": {"kind": "mix", "sources": sources, "weights": [3, 1]},
+            "select": [{"view": "split", "fraction": 0.8, "part": 0, "shuffle": True}],
+            "shuffle": True,
+            "batch": {"max_elements": 100, "window": 32, "lengths": path},
+        }
+        for batch in loader(spec):
+            source, index = batch.sources.astype(int), batch.indices
+            assert batch["tokens"].size <= 100
+            assert batch["tokens"][:, 0].tolist() == (1000 * source + index).tolist()
+            assert batch.lengths("tokens").tolist() == lengths[source, index].tolist()
+            yield list(zip(source.tolist(), index.tolist(), strict=True))
+
+    planned = list(epoch("index"))
+    assert planned == list(epoch("on_load"))
+    first = of_source(0, [pair for batch in planned for pair in batch])
+    assert (len(first), len(set(first))) == (60, 40)
