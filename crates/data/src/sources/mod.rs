@@ -18,7 +18,9 @@ mod ragged;
 pub mod report;
 mod starts;
 #[cfg(test)]
-mod testing;
+pub mod testing;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 use std::path::Path;

@@ -5,6 +5,7 @@ mod files;
 mod geometry;
 mod memory;
 mod numbers;
+mod sequences;
 
 use memory::{Array, Group, Memory};
 use proptest::test_runner::{Config, RngSeed};

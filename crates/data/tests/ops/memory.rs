@@ -97,12 +97,14 @@ pub struct Group {
     columns: Vec<Room>,
     /// By field and row, for fields whose shape varies.
     cells: Vec<Vec<Option<Cell>>>,
+    pub skipped: Vec<bool>,
 }
 
 impl Group {
     pub fn new(fields: &[Field], len: usize) -> Group {
         Group {
             fields: fields.into(),
+            skipped: vec![false; len],
             columns: fields.iter().map(|f| Room::new(len * f.fixed_bytes().unwrap_or(0))).collect(),
             cells: fields.iter().map(|_| (0..len).map(|_| None).collect()).collect(),
         }
@@ -120,6 +122,11 @@ impl Group {
 }
 
 impl Rows for Group {
+    fn skip(&mut self, row: usize) -> Result<(), SampleError> {
+        self.skipped[row] = true;
+        Ok(())
+    }
+
     fn column(&mut self, field: usize) -> &mut [u8] {
         assert!(self.fields[field].is_fixed());
         self.columns[field].bytes()
