@@ -12,7 +12,7 @@ import numpy as np
 
 from benches import consumer, daemon, usage
 from benches.contenders import OURS, Entry, Epochs, Setup
-from benches.workloads import WARM_UP_SECONDS, WINDOW_SECONDS, Workload
+from benches.workloads import WARM_UP_SECONDS, Workload
 
 MEMORY_SECONDS = 0.6
 MEMORY_INTERVAL_SECONDS = 0.02
@@ -45,7 +45,7 @@ def measure(entry: Entry, workers: int | None) -> Result:
         else:
             first_batch = making + _warm_up(epochs, workload)
             cpu, start = usage.cpu_seconds(usage.family()), time.perf_counter()
-            count = consumer.run_epochs(epochs, workload, waits, seconds=WINDOW_SECONDS)
+            count = consumer.run_epochs(epochs, workload, waits, seconds=workload.window_seconds)
         seconds = time.perf_counter() - start
         cpu = usage.cpu_seconds(usage.family()) - cpu
 

@@ -28,6 +28,7 @@ class Workload:
     batch_size: int
     first_epoch: bool = False
     """Time the first epoch from the making of the loader, instead of a window after a warm-up."""
+    window_seconds: float = WINDOW_SECONDS
     ragged: bool = False
     """The samples are sequences, and `batch_size` is the most elements, padding included."""
 
@@ -85,6 +86,7 @@ TOKENS = Workload(
     sample_shape=(),
     dtype="int32",
     batch_size=16_384,
+    window_seconds=1.5,
     ragged=True,
 )
 MORE_TOKENS = replace(TOKENS, path=data.more_tokens, samples=data.COPIES * TOKENS.samples)
