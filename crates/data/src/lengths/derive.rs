@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::mem;
 
 use ringfeed_array::Field;
 use ringfeed_protocol::outline::LengthTable;
@@ -57,42 +58,54 @@ impl<'a> Facts<'a> {
     }
 
     pub fn table(mut self, trace: &Trace) -> Result<LengthTable, SpecError> {
-        let mut table = LengthTable::default();
-        for (field, origin) in &trace.fields {
-            let columns = varying(field).map(|axis| self.extents(*origin, axis));
-            add_field(&mut table, field, columns.collect::<Result<_, _>>()?);
-        }
-        for (origin, bounds) in &trace.filters {
-            let Some(lengths) = self.extents(*origin, 0)? else {
-                return Ok(LengthTable { kept: None, ..table });
-            };
-            let kept = table.kept.get_or_insert_with(|| vec![true; lengths.len()]);
-            for (kept, length) in kept.iter_mut().zip(lengths) {
-                *kept &= bounds.contains(&(length as usize));
-            }
+        let mut table = LengthTable { kept: self.kept(trace)?, ..LengthTable::default() };
+        for (position, (field, origin)) in trace.fields.iter().enumerate() {
+            let later = &trace.fields[position + 1..];
+            let is_shared = later.iter().any(|(_, other)| other.root == origin.root);
+            let columns = varying(field).map(|axis| {
+                // The last field to need a column takes it, since fresh memory is the main cost.
+                let Some(column) = self.uncut(*origin, axis)? else { return Ok(None) };
+                let mut column = if is_shared { column.clone() } else { mem::take(column) };
+                if let (0, Ok(cap)) = (axis, u32::try_from(origin.cap)) {
+                    column.iter_mut().for_each(|extent| *extent = cap.min(*extent));
+                }
+                Ok(Some(column))
+            });
+            add_field(&mut table, field, columns.collect::<Result<_, SpecError>>()?);
         }
         Ok(table)
     }
 
-    fn extents(&mut self, origin: Origin, axis: usize) -> Result<Option<Vec<u32>>, SpecError> {
+    fn kept(&mut self, trace: &Trace) -> Result<Option<Vec<bool>>, SpecError> {
+        let mut kept = None;
+        for (origin, bounds) in &trace.filters {
+            let Some(lengths) = self.uncut(*origin, 0)? else { return Ok(None) };
+            let kept = kept.get_or_insert_with(|| vec![true; lengths.len()]);
+            for (kept, &length) in kept.iter_mut().zip(&*lengths) {
+                *kept &= bounds.contains(&origin.cap.min(length as usize));
+            }
+        }
+        Ok(kept)
+    }
+
+    /// The extents of `origin`'s root on `axis`, if cutting them gives those of `origin`.
+    fn uncut(&mut self, origin: Origin, axis: usize) -> Result<Option<&mut Vec<u32>>, SpecError> {
         let is_beyond = |known: Origin| known.root == origin.root && origin.cap > known.cap;
         if axis == 0 && self.capped.is_some_and(is_beyond) {
             return Ok(None);
         }
-        let cap = u32::try_from(origin.cap).ok().filter(|_| axis == 0).unwrap_or(u32::MAX);
-        let column = self.column(origin.root, axis)?;
-        Ok(column.map(|column| column.iter().map(|&extent| extent.min(cap)).collect()))
+        self.column(origin.root, axis)
     }
 
-    fn column(&mut self, root: usize, axis: usize) -> Result<Option<&[u32]>, SpecError> {
+    fn column(&mut self, root: usize, axis: usize) -> Result<Option<&mut Vec<u32>>, SpecError> {
         Ok(match self.columns.entry((root, axis)) {
-            Entry::Occupied(entry) => entry.into_mut().as_deref(),
+            Entry::Occupied(entry) => entry.into_mut().as_mut(),
             Entry::Vacant(_) if root >= self.source.fields().len() => None,
             Entry::Vacant(entry) => {
                 let mut column = Vec::with_capacity(self.source.len() as usize);
                 let knows = self.source.extents(root, axis, &mut column);
                 let knows = knows.map_err(|error| self.key.error(error))?;
-                entry.insert(knows.then_some(column)).as_deref()
+                entry.insert(knows.then_some(column)).as_mut()
             }
         })
     }
