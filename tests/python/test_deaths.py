@@ -40,7 +40,7 @@ def test_a_killed_worker_is_replaced_and_its_rows_are_redone(serve, spec, length
             wait_until(lambda: daemon.status()["trainers"][0]["slots_filling"] > 0)
             os.kill(worker, signal.SIGKILL)
     assert sorted(order) == list(range(1000))
-    assert daemon.log.read_text().count("was killed by SIGKILL") == 5
+    wait_until(lambda: daemon.log.read_text().count("was killed by SIGKILL") == 5)
 
 
 HOLDER = """

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ringfeed
-from harness import command, npy_spec
+from harness import command, npy_spec, wait_until
 
 JOB = """\
 [streams.train]
@@ -185,5 +185,5 @@ def test_a_peer_that_sends_junk_is_cut_off_and_told_the_version(daemon, loader, 
         peer.connect(str(daemon.socket))
         peer.sendall(junk)
         assert peer.makefile("rb").read().startswith(frame(1)[:6])
-    assert logged in daemon.log.read_text()
+    wait_until(lambda: logged in daemon.log.read_text())
     assert len(list(batches)) == 2

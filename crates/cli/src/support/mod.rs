@@ -11,7 +11,9 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, Signal, raise, signal};
+use nix::unistd::{getpid, getppid};
 use ringfeed_coordinator::{MAX_WORKERS, check_memory};
 use ringfeed_protocol::spec::parse_size;
 
@@ -52,8 +54,19 @@ impl Program {
     pub fn child(&self, subcommand: &str) -> Command {
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]).arg(subcommand);
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
-        unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)) };
+        let parent = getpid();
+        let tie = move || {
+            // Until the exec, this process's own handler would swallow the signal.
+            // SAFETY: the default action runs no code of ours.
+            unsafe { signal(Signal::SIGTERM, SigHandler::SigDfl) }?;
+            prctl::set_pdeathsig(Signal::SIGTERM)?;
+            if getppid() != parent {
+                raise(Signal::SIGTERM)?;
+            }
+            Ok(())
+        };
+        // SAFETY: the closure only makes system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(tie) };
         command
     }
 }
