@@ -58,6 +58,7 @@ impl Field {
     }
 
     /// Whether a sample of this field may have `shape`.
+    #[inline]
     pub fn admits(&self, shape: &[usize]) -> bool {
         shape.len() == self.shape.len()
             && self.shape.iter().zip(shape).all(|(known, &got)| known.is_none_or(|n| n == got))

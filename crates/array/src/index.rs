@@ -13,6 +13,7 @@ pub enum IndexError {
 }
 
 /// `unit` times the extents. As in NumPy, an empty axis does not excuse an overflow in the others.
+#[inline]
 fn product(shape: &[usize], unit: usize) -> Result<usize, IndexError> {
     let span = shape
         .iter()
@@ -26,6 +27,7 @@ pub fn element_count(shape: &[usize]) -> Result<usize, IndexError> {
     product(shape, 1)
 }
 
+#[inline]
 pub fn byte_size(shape: &[usize], dtype: DType) -> Result<usize, IndexError> {
     product(shape, dtype.size())
 }

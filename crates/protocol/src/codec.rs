@@ -17,5 +17,24 @@ pub fn encode(value: &impl Serialize, out: &mut impl Write) -> Result<(), Encode
 
 /// The value at the start of `bytes`. A length that claims more than `LIMIT` bytes is refused.
 pub fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, DecodeError> {
-    bincode::serde::decode_from_slice(bytes, format::<LIMIT>()).map(|(value, _)| value)
+    bincode::serde::borrow_decode_from_slice(bytes, format::<LIMIT>()).map(|(value, _)| value)
+}
+
+/// For `#[serde(with)]` on long lists of integers: one copy, where serde makes a call for each.
+/// Both ends are on one machine, so its byte order will do.
+pub mod bulk {
+    use bytemuck::Pod;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<T: Pod, S: Serializer>(values: &[T], out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_bytes(bytemuck::cast_slice(values))
+    }
+
+    pub fn deserialize<'de, T: Pod, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+        let bytes = <&[u8]>::deserialize(input)?;
+        if !bytes.len().is_multiple_of(size_of::<T>()) {
+            return Err(D::Error::custom("a list of integers is cut short"));
+        }
+        Ok(bytemuck::pod_collect_to_vec(bytes))
+    }
 }

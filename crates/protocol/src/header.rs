@@ -23,6 +23,7 @@ pub struct Header {
     pub count: usize,
     pub rows: usize,
     /// The sample in each real row; in a packed batch, in each segment.
+    #[serde(with = "crate::codec::bulk")]
     pub indices: Vec<u64>,
     /// Which source of a mix each of those is from; empty for any other source.
     pub sources: Vec<u32>,
@@ -40,6 +41,7 @@ pub struct Column {
     /// From the start of the slot.
     pub offset: usize,
     /// Each real row's shape before padding, one after another; empty if all have the same.
+    #[serde(with = "crate::codec::bulk")]
     pub extents: Vec<usize>,
 }
 

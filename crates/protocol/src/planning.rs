@@ -101,7 +101,13 @@ impl Planning {
             let own = extents.get(at * rank..(at + 1) * rank).filter(|_| rank > 0);
             let is_kept = filter.is_none_or(|table| table.keeps(tag.sample));
             let fate = if is_kept { Fate::Kept } else { Fate::Filtered };
-            Candidate { tag, shape: Shape::from_slice(own.unwrap_or(&fixed)), fate }
+            let shape = match own.unwrap_or(&fixed) {
+                // The usual cases, without a call to copy them.
+                [] => Shape::new(),
+                &[length] => Shape::from_buf_and_len([length, 0, 0, 0], 1),
+                other => Shape::from_slice(other),
+            };
+            Candidate { tag, shape, fate }
         };
         picks.into_iter().enumerate().map(candidate).collect()
     }

@@ -44,11 +44,29 @@ impl<M: Deref<Target = [AtomicU64]>> Ring<M> {
         Ok(Ring { words, capacity: 1 << bits })
     }
 
-    /// Every word of the ring once, starting at `position`.
-    fn from(&self, position: u64) -> impl Iterator<Item = &AtomicU64> {
+    /// Every word of the ring once, starting at `position`: up to the ring's end, and the rest.
+    fn from(&self, position: u64) -> [&[AtomicU64]; 2] {
         let cells = &self.words[CONTROL_WORDS..][..self.capacity as usize];
         let (before, after) = cells.split_at((position & (self.capacity - 1)) as usize);
-        after.iter().chain(before)
+        [after, before]
+    }
+
+    fn write(&self, position: u64, mut words: &[[u8; 8]]) {
+        for cells in self.from(position) {
+            let some = words.split_off(..cells.len().min(words.len())).unwrap_or_default();
+            for (cell, word) in cells.iter().zip(some) {
+                cell.store(u64::from_ne_bytes(*word), Relaxed);
+            }
+        }
+    }
+
+    fn read(&self, position: u64, mut words: &mut [[u8; 8]]) {
+        for cells in self.from(position) {
+            let some = words.split_off_mut(..cells.len().min(words.len())).unwrap_or_default();
+            for (cell, word) in cells.iter().zip(some) {
+                *word = cell.load(Relaxed).to_ne_bytes();
+            }
+        }
     }
 
     fn distance(&self, head: u64, tail: u64) -> Result<u64, Corrupt> {
@@ -83,12 +101,12 @@ impl<M: Deref<Target = [AtomicU64]>> Producer<M> {
             }
         }
         let (whole, rest) = message.as_chunks();
-        let mut last = [0; 8];
-        last[..rest.len()].copy_from_slice(rest);
-        let length = (message.len() as u64).to_ne_bytes();
-        let words = [&length].into_iter().chain(whole).chain([&last]).take(needed as usize);
-        for (word, cell) in words.zip(self.ring.from(self.tail)) {
-            cell.store(u64::from_ne_bytes(*word), Relaxed);
+        self.ring.write(self.tail, &[(message.len() as u64).to_ne_bytes()]);
+        self.ring.write(self.tail.wrapping_add(1), whole);
+        if !rest.is_empty() {
+            let mut last = [0; 8];
+            last[..rest.len()].copy_from_slice(rest);
+            self.ring.write(self.tail.wrapping_add(needed - 1), &[last]);
         }
         self.free -= needed;
         self.tail = self.tail.wrapping_add(needed);
@@ -128,14 +146,11 @@ impl<M: Deref<Target = [AtomicU64]>> Consumer<M> {
                 return Ok(false);
             }
         }
-        let mut words = self.ring.from(self.head).map(|cell| cell.load(Relaxed));
-        let length = words.next().ok_or(Corrupt)?;
+        let length = self.ring.from(self.head)[0][0].load(Relaxed);
         let taken = 1 + length.div_ceil(8);
         self.ready = self.ready.checked_sub(taken).ok_or(Corrupt)?;
         message.resize(length.next_multiple_of(8) as usize, 0);
-        for (bytes, word) in message.as_chunks_mut().0.iter_mut().zip(words) {
-            *bytes = word.to_ne_bytes();
-        }
+        self.ring.read(self.head.wrapping_add(1), message.as_chunks_mut().0);
         message.truncate(length as usize);
         self.head = self.head.wrapping_add(taken);
         self.ring.words[HEAD].store(self.head, Release);

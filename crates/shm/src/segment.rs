@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{Advice, MmapRaw};
+use memmap2::MmapRaw;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
@@ -53,6 +53,7 @@ impl Segment {
     }
 
     /// The address of `range`, if it lies inside the segment. The segment starts on a page.
+    #[inline]
     pub fn pointer(&self, range: &Range<usize>) -> Option<*mut u8> {
         (range.start <= range.end && range.end <= self.0.len())
             .then(|| self.0.as_mut_ptr().wrapping_add(range.start))
@@ -71,14 +72,6 @@ impl Segment {
     pub unsafe fn bytes_mut(&self, range: Range<usize>) -> Option<&mut [u8]> {
         // SAFETY: the range is inside the mapping, which `self` keeps; the caller excludes others.
         Some(unsafe { std::slice::from_raw_parts_mut(self.pointer(&range)?, range.len()) })
-    }
-
-    /// Enters the pages of `range` into this process's page tables in one call, which is several
-    /// times cheaper than a fault for each. It is only a hint: kernels before 5.14 refuse it.
-    pub fn populate(&self, range: Range<usize>) {
-        if self.pointer(&range).is_some() {
-            let _ = self.0.advise_range(Advice::PopulateRead, range.start, range.len());
-        }
     }
 
     /// The two halves of the segment, as words for a ring each.

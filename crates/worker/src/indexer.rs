@@ -44,6 +44,12 @@ impl Indexer {
                 Ok(Err(error)) => Err(Failure::Spec(error)),
                 Err(_) => Err(Failure::Daemon("indexing crashed; see the daemon's log".into())),
             };
+            // glibc would keep this thread's heap, which is as large as the index, for good.
+            #[cfg(target_env = "gnu")]
+            // SAFETY: the call only returns pages that hold no allocation.
+            unsafe {
+                nix::libc::malloc_trim(0)
+            };
             if finish.send((id, sealed)).is_ok() {
                 bell.write(1).expect("the count of indexes cannot overflow");
             }

@@ -58,6 +58,7 @@ impl<'a> TaskRows<'a> {
     }
 
     /// Where a row's entry lies in a table whose entries have `words` words before the extents.
+    #[inline]
     fn entry(&self, field: usize, row: usize, words: usize) -> Option<Range<usize>> {
         let ((varying, axes), len) = (self.before[field]?, words + self.fields[field].shape.len());
         let start = self.task.samples.len() * (words * varying + axes) + row * len;
@@ -125,7 +126,9 @@ impl Rows for TaskRows<'_> {
                 return Err(refuse("for which its slot has no room"));
             }
             let (row, rest) = self.bytes(heap.start + start..heap.start + end).split_at_mut(len);
-            fill(rest, &pads[field]);
+            if !rest.is_empty() {
+                fill(rest, &pads[field]);
+            }
             return Ok(row);
         }
         self.needed = offset.saturating_add(len.next_multiple_of(8));

@@ -33,6 +33,7 @@ pub enum ToWorker {
 pub struct Task {
     pub stream: StreamId,
     pub epoch: u64,
+    #[serde(with = "crate::codec::bulk")]
     pub samples: Vec<u64>,
     /// How often each has come before in this epoch; empty if none has.
     pub occurrences: Vec<u64>,
@@ -52,7 +53,11 @@ pub enum Target {
     /// The heap is a slot, of which only these cells are the worker's. For each field whose shape
     /// varies, and in it for each row: the cell's start in the heap, its end, and the extents that
     /// the row must have. The row starts its cell, and the field's pad value fills the rest.
-    Slot { cells: Vec<usize>, pads: Vec<Scalar> },
+    Slot {
+        #[serde(with = "crate::codec::bulk")]
+        cells: Vec<usize>,
+        pads: Vec<Scalar>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +83,7 @@ pub enum Outcome {
     /// For each field whose shape varies, and in it for each row: the row's offset from the start
     /// of the heap, then its extents. That is empty for a slot. Skipped rows have no valid entry.
     Loaded {
+        #[serde(with = "crate::codec::bulk")]
         shapes: Vec<usize>,
         skipped: Vec<usize>,
     },

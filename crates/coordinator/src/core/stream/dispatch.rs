@@ -52,6 +52,7 @@ impl Stream {
         let rows = part.rows.start..part.rows.start + samples.len();
         let part = Part { heap: part.heap.filter(|_| rows == part.rows), rows, ..*part };
 
+        let may_skip = load.batch.is_none();
         let placed = load.batch.as_ref().and_then(|batch| batch.slot.zip(batch.arranged.as_ref()));
         let (segment, columns, heap, target, room) = match placed {
             Some((slot, arranged)) => {
@@ -61,7 +62,7 @@ impl Stream {
             None => match self.take_room(position, &part, cx) {
                 Ok(room) => {
                     let (columns, end) = self.layout.in_ring(room.offset, samples.len());
-                    let target = Target::Ring { may_skip: self.path == Path::ByWindow };
+                    let target = Target::Ring { may_skip };
                     (room.segment, columns, end..room.range().end, target, Some(room))
                 }
                 Err(true) => return Next::Changed,
@@ -76,7 +77,7 @@ impl Stream {
         let (stream, epoch, estimate) = (self.id, load.epoch, self.cost.nanos(samples.len()));
         self.used_nanos = self.used_nanos.saturating_add(estimate);
         let task = Task { stream, epoch, samples, occurrences, segment, columns, heap, target };
-        Next::Task(task, Ticket { stream, estimate, load: load.serial, part, room })
+        Next::Task(task, Ticket { stream, estimate, load: load.serial, part, room, may_skip })
     }
 
     /// Room in the sample ring for `part`. A ring that has none grows by a whole load at least, as
@@ -104,15 +105,20 @@ impl Stream {
             // Groups that are only being measured hold memory too.
             Err(_) if self.loads[0].running > 0 => Err(false),
             Err(denied) => {
-                let failure = denied.into_failure(len.saturating_add(self.rings.bytes()), cx);
+                let heaps = self.loads[0].todo.iter().filter_map(|part| part.heap);
+                let needed = heaps
+                    .fold(0, usize::saturating_add)
+                    .max(len)
+                    .saturating_add(self.rings.bytes());
+                let failure = denied.into_failure(needed, cx);
                 self.loads[0].give_up(failure);
                 Err(true)
             }
         }
     }
 
-    /// When what the trainer waits for does not fit: gives up everything loaded that can be loaded
-    /// again, so that it can have another try, alone and at its exact size. Returns false if tasks
+    /// When what the trainer waits for does not fit: gives up everything loaded,
+    /// so that it can have another try, alone and at its exact size. Returns false if tasks
     /// must end first.
     pub(super) fn squeeze(&mut self, cx: &mut Context<'_>) -> bool {
         self.rings.tighten();
@@ -120,6 +126,7 @@ impl Stream {
             return false;
         }
         self.loads.iter_mut().for_each(Load::unload);
+        self.planner.evict();
         self.reload_unplaced();
         self.first_with_work = 0;
         self.rings.squeeze(cx);
@@ -132,9 +139,7 @@ impl Stream {
         let count = ticket.part.rows.len();
         let loaded = match (outcome, ticket.room) {
             (Outcome::Loaded { .. }, None) => self.settle(&ticket, None).map_or(0, |_| count),
-            (Outcome::Loaded { skipped, .. }, _)
-                if !skipped.is_empty() && self.path != Path::ByWindow =>
-            {
+            (Outcome::Loaded { skipped, .. }, _) if !skipped.is_empty() && !ticket.may_skip => {
                 return Err("it skipped a sample that must be kept");
             }
             (Outcome::Loaded { shapes, skipped }, Some(room)) => {

@@ -68,6 +68,11 @@ impl Stream {
 
     /// Takes the next item from the plan. Like the steps after it, returns whether it did anything.
     fn admit(&mut self, fuel: &mut usize, cx: &mut Context<'_>) -> bool {
+        if self.path == Path::ByWindow
+            && self.loads.front().is_some_and(|load| load.batch.is_some())
+        {
+            return false;
+        }
         let is_next =
             self.unplaced.is_none() && (self.path == Path::ByWindow || self.loads.is_empty());
         // Leases never block the trainer that holds them: it gets a slot beyond the ring's depth.
@@ -79,7 +84,10 @@ impl Stream {
             let is_due = |load: &mut Load| load.is_idle() && load.epoch == self.planner.epoch;
             let window =
                 if self.path == Path::ByWindow { self.loads.pop_front_if(is_due) } else { None };
-            return window.map(|window| self.planner.feed(window, &self.layout)).is_some();
+            let Some(window) = window else { return false };
+            self.planner.feed(window, &self.layout);
+            self.rings.relax();
+            return true;
         };
         let mut batch = Batch::new(self.slots.reserve(), planned);
         if let Some(chunk) = &batch.chunk {
@@ -125,12 +133,14 @@ impl Stream {
         self.serial += 1;
     }
 
-    /// Frees the samples of the batch that waits for a slot, to load them again, if that is possible.
+    /// Sends the batch that waits for a slot back to the workers, ahead of every other load. No
+    /// load may be abandoned, since one could have the serial number that this takes.
     pub(super) fn reload_unplaced(&mut self) {
-        if let Some(mut batch) = self.unplaced.take_if(|_| self.path == Path::ByBatch) {
+        if let Some(mut batch) = self.unplaced.take() {
             batch.held.clear();
             let serial = self.loads.front().map_or(self.serial, |next| next.serial) - 1;
             self.loads.push_front(self.load_of(serial, batch));
+            self.first_with_work = 0;
         }
     }
 
@@ -179,6 +189,9 @@ impl Stream {
     /// Gives the next batch its slot.
     fn place(&mut self, cx: &mut Context<'_>) -> bool {
         let Some(batch) = &self.unplaced else { return false };
+        if batch.held.iter().any(|held| held.piece.is_evicted()) {
+            return self.abandoned.is_empty().then(|| self.reload_unplaced()).is_some();
+        }
         let mut slot = Ok(None);
         if let Some(len) = batch.chunk.as_ref().and(batch.arranged.as_ref()).map(|laid| laid.len) {
             let awaited =

@@ -54,6 +54,7 @@ pub struct Ticket {
     pub(super) part: Part,
     /// Its place in the sample ring, on the windowed path.
     pub(super) room: Option<Place>,
+    pub(super) may_skip: bool,
 }
 
 pub fn find<'a>(

@@ -16,7 +16,7 @@ use ringfeed_plan::{Dropped, Rank};
 use ringfeed_protocol::message::{Description, Failure, FromTrainer, SegmentId, StreamId};
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::planning::{Planning, Sight};
-use ringfeed_protocol::spec::StreamSpec;
+use ringfeed_protocol::spec::{Key, StreamSpec};
 use ringfeed_protocol::{human_size, status};
 
 use super::Command;
@@ -125,6 +125,11 @@ impl Stream {
             _ if !spec.on_load && layout.suits_slots(planning.lengths.as_ref()) => Path::Planned,
             _ => Path::ByBatch,
         };
+        if spec.shard_by_rank && planning.order.is_empty() {
+            let why =
+                "this rank's part of the source is empty; use fewer ranks, or shard = \"batch\"";
+            return Err(Failure::Spec(Key::of(&["shard"]).error(why)));
+        }
         if path == Path::ByWindow && planning.rank.world_size() > 1 {
             description.warnings.push(
                 "only loading tells which batch a sample joins, so every rank loads every sample; \

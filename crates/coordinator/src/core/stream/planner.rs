@@ -1,13 +1,14 @@
 //! Runs the plan, epoch after epoch, feeding it windows from a table or from the sample ring.
 
 use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
 
 use ringfeed_array::Shape;
 use ringfeed_plan::{Candidate, Chunk, Content, Dropped, Epoch, Fate, Item, Pick, Windows};
 use ringfeed_protocol::message::Failure;
 use ringfeed_protocol::planning::{Planning, Sight};
 
-use super::layout::{Held, Layout};
+use super::layout::{Held, Layout, Piece};
 use super::load::Load;
 
 /// An item of the plan, with its samples if they are loaded already.
@@ -40,6 +41,8 @@ pub struct Planner {
     reading: (u64, Windows),
     /// Samples of the latest window that could not be loaded, and how many each failure cost.
     failures: VecDeque<(Failure, usize)>,
+    /// The pieces that the plan has been fed, and may still have samples of.
+    pieces: Vec<Weak<Piece>>,
 }
 
 fn plan(planning: &Planning, epoch: u64) -> (Plan, Windows) {
@@ -54,7 +57,15 @@ fn plan(planning: &Planning, epoch: u64) -> (Plan, Windows) {
 impl Planner {
     pub fn new(planning: Planning) -> Planner {
         let (plan, windows) = plan(&planning, 0);
-        Planner { planning, epoch: 0, step: 0, plan, reading: (0, windows), failures: [].into() }
+        Planner {
+            planning,
+            epoch: 0,
+            step: 0,
+            plan,
+            reading: (0, windows),
+            failures: [].into(),
+            pieces: Vec::new(),
+        }
     }
 
     pub fn seek(&mut self, epoch: u64) {
@@ -168,5 +179,12 @@ impl Planner {
         };
         plan.feed(window.picks.iter().zip(window.held()).map(candidate).collect());
         self.failures.extend(window.failures.into_values());
+        self.pieces.retain(|piece| piece.strong_count() > 0);
+        self.pieces.extend(window.pieces.values().map(Rc::downgrade));
+    }
+
+    /// Frees the room of every sample that the plan has. One carried sample keeps its whole group's.
+    pub fn evict(&mut self) {
+        self.pieces.drain(..).filter_map(|piece| piece.upgrade()).for_each(|piece| piece.evict());
     }
 }

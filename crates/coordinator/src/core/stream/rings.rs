@@ -31,7 +31,7 @@ pub enum Denied {
 
 pub fn too_large(needed: usize, budget: String) -> Failure {
     Failure::Daemon(format!(
-        "a batch needs at least {} of shared memory, but the daemon's budget {budget}; \
+        "a batch or its window needs at least {} of shared memory, but the daemon's budget {budget}; \
          make batches or batch.window smaller, or start the daemon with a larger --memory",
         human_size(needed as u64)
     ))

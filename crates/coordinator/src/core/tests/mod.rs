@@ -149,8 +149,8 @@ proptest! {
         for (position, trainer) in due.iter_mut().enumerate() {
             for step in (0..20).filter(|_| !world.trainers[&trainer.0].refused).collect::<Vec<_>>() {
                 let outcome = check(trainer, world.next(trainer.0));
-                // Alone, and with room for several windows, nothing may fail.
-                if step > 10 && position + 1 == streams.len() && pages > 60 {
+                // Alone, and with room for twice the largest batch and a page for each group, nothing may fail.
+                if step > 10 && position + 1 == streams.len() && pages > 22 {
                     prop_assert_eq!(outcome, Ok(()));
                 }
             }

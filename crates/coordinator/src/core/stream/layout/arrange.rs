@@ -83,6 +83,7 @@ impl Layout {
                 let inner = |row| elements(&self.shape(&batch.shapes, field, row)[1..]);
                 chunk.segments.iter().enumerate().map(|(row, part)| part.len * inner(row)).sum()
             }
+            _ if output.field.shape.len() == 1 => column.extents.iter().sum(),
             _ => column.extents.chunks(output.field.shape.len()).map(elements).sum(),
         }
     }
@@ -90,6 +91,9 @@ impl Layout {
     /// The smallest shape that holds each sample. With none, an extent that varies is 1.
     fn largest(&self, at: usize, count: usize, shapes: &Shapes) -> Shape {
         let Field { dtype, ref shape, .. } = self.fields[at];
+        if let ([None], Some(&longest)) = (&shape[..], shapes[at].iter().max()) {
+            return Shape::from_elem(longest, 1);
+        }
         let all = shapes[at].chunks_exact(shape.len().max(1)).take(count);
         match merged_shape(all.map(|shape| Sample { index: 0, dtype, shape })) {
             Ok((_, largest)) => largest,
@@ -168,6 +172,10 @@ impl Layout {
         let mut starts = Vec::with_capacity(chunk.samples.len() + 1);
         let mut next = 0;
         match output.role {
+            Role::Field(_) if !matches!(output.merge, Merge::Concat(_)) => {
+                let step = output.merge.split(strides).0;
+                return (0..=chunk.samples.len()).map(|row| row * step).collect();
+            }
             Role::Field(field) => {
                 let step = output.merge.split(strides).0;
                 for row in 0..chunk.samples.len() {

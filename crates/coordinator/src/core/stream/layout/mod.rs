@@ -162,6 +162,7 @@ impl Layout {
         Ok(())
     }
 
+    #[inline]
     fn shape<'a>(&'a self, shapes: &'a Shapes, field: usize, row: usize) -> &'a [usize] {
         match &self.fixed[field] {
             Some((shape, _)) => shape,
@@ -198,14 +199,20 @@ impl Layout {
                 continue;
             }
             columns.push(0..0);
-            cells.reserve(rows.len() * (2 + field.shape.len()));
             // An empty column has strides as if it were not, and its cells must not reach past it.
-            let end = elements(&batch.columns[at].shape);
-            for row in rows.clone() {
-                cells.extend(
-                    [row, row + 1].map(|row| offset + batch.starts[at][row].min(end) * size),
-                );
-                cells.extend(self.shape(&batch.shapes, at, row));
+            let (end, rank) = (elements(&batch.columns[at].shape), field.shape.len());
+            let starts = batch.starts[at][rows.start..=rows.end].windows(2);
+            let shapes = batch.shapes[at][rows.start * rank..].chunks_exact(rank);
+            let first = cells.len();
+            cells.resize(first + rows.len() * (2 + rank), 0);
+            let entries = cells[first..].chunks_exact_mut(2 + rank);
+            for ((cell, bounds), shape) in entries.zip(starts).zip(shapes) {
+                cell[0] = offset + bounds[0].min(end) * size;
+                cell[1] = offset + bounds[1].min(end) * size;
+                match shape {
+                    &[length] => cell[2] = length,
+                    _ => cell[2..].copy_from_slice(shape),
+                }
             }
         }
         (columns, Target::Slot { cells, pads: self.pads[..self.fields.len()].to_vec() })

@@ -1,6 +1,6 @@
 //! Samples in the sample ring.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -26,6 +26,7 @@ pub struct Piece {
     /// As the worker gave them, and checked.
     shapes: Vec<usize>,
     returned: Returned,
+    evicted: Cell<bool>,
 }
 
 /// One sample of a piece.
@@ -35,9 +36,23 @@ pub struct Held {
     pub row: usize,
 }
 
+impl Piece {
+    /// Gives up the room while samples are still wanted. No job may be reading it.
+    pub fn evict(&self) {
+        if !self.evicted.replace(true) {
+            self.returned.borrow_mut().push(self.room);
+        }
+    }
+
+    /// If so, its shapes still hold, but its samples must be loaded again.
+    pub fn is_evicted(&self) -> bool {
+        self.evicted.get()
+    }
+}
+
 impl Drop for Piece {
     fn drop(&mut self) {
-        self.returned.borrow_mut().push(self.room);
+        self.evict();
     }
 }
 
@@ -90,7 +105,17 @@ impl Layout {
         // Never empty, or its segment could be freed while a sample still names it.
         let room = Place { len: end.next_multiple_of(ALIGN).max(ALIGN), ..room };
         let (heap, returned) = ((end - heap_start).next_multiple_of(8), Rc::clone(returned));
-        Some(Piece { room, heap, largest, skipped, starts, heap_start, shapes, returned })
+        Some(Piece {
+            room,
+            heap,
+            largest,
+            skipped,
+            starts,
+            heap_start,
+            shapes,
+            returned,
+            evicted: false.into(),
+        })
     }
 
     /// Where a field of a sample that was not skipped starts, and its shape.

@@ -7,7 +7,7 @@ use crate::sources::npy::header::Header;
 use crate::sources::npy::{convert, copy, mapping};
 
 /// How many spans are on their way from memory while one is copied.
-const SPANS_AHEAD: usize = 16;
+const SPANS_AHEAD: usize = 32;
 
 /// Consecutive rows of one file. They lie within it.
 #[derive(Clone, Copy, Debug)]
