@@ -5,9 +5,6 @@ use std::ops::Range;
 use super::unsighted::Schedule;
 use crate::{Batching, MAX_WINDOW, Rank, Rules};
 
-/// Roughly the positions in a window of fixed batches: few, so that the first batch comes early.
-const FIXED_WINDOW: u64 = 1024;
-
 /// An epoch's windows, in order. They are endless where only feeding can tell how many
 /// `steps_per_epoch` takes.
 #[derive(Clone, Debug)]
@@ -24,10 +21,7 @@ enum Kind {
 impl Windows {
     pub(super) fn all(rules: &Rules, len: u64, rank: Rank) -> Windows {
         let size = match rules.batching {
-            Batching::Fixed { .. } => {
-                let per_step = rules.per_step(rank);
-                (FIXED_WINDOW / per_step).max(1) * per_step
-            }
+            Batching::Fixed { .. } => rules.per_step(rank),
             Batching::Dynamic(dynamic) => dynamic.window.into(),
             Batching::Packed(packing) => packing.window.into(),
         };

@@ -10,7 +10,7 @@ use super::{Entry, SpecError, Table};
 const DEFAULT_WINDOW: u32 = 10_000;
 
 /// A group of steps is planned whole before its first batch can go.
-const MAX_ACCUMULATE: u64 = 1 << 16;
+const MAX_ACCUMULATE: u64 = 1 << 10;
 
 /// The most entries in `sizes` and in `pad_to`.
 const MAX_SHAPES: usize = 4096;

@@ -6,8 +6,7 @@ use ringfeed_plan::Group;
 use ringfeed_protocol::header::ALIGN;
 use ringfeed_protocol::message::{Done, Failure, Outcome, Place, Target, Task};
 
-use super::flow::WINDOWS_AHEAD;
-use super::layout::HUGE;
+use super::layout::{HUGE, name};
 use super::load::{self, Load, Part, Ticket};
 use super::rings::{Denied, Ring};
 use super::{Context, Path, Stream};
@@ -96,7 +95,7 @@ impl Stream {
         let guess = if self.rings.is_tight() { 0 } else { self.cost.heap(count) };
         let len = size(count, part.heap.unwrap_or(guess));
         let whole = size(all, self.cost.heap(all)).max(len);
-        let depth = if self.path == Path::ByWindow { WINDOWS_AHEAD + 1 } else { self.depth(cx) };
+        let depth = self.loads_ahead(cx) + usize::from(self.path == Path::ByWindow);
         let awaited = position == 0 && self.unplaced.is_none() && self.is_starved();
         match self.rings.take(Ring::Samples, len, whole, depth, awaited, cx) {
             Ok(room) => Ok(room),
@@ -184,12 +183,13 @@ impl Stream {
     /// Takes back the task of a worker that has exited; with `blame`, while it was on this task.
     pub fn lost(&mut self, ticket: Ticket, blame: Option<&str>) {
         self.first_with_work = 0;
+        let order = self.planner.planning.order.clone();
         let Some(load) = self.settle(&ticket, ticket.room) else { return };
         let deaths = ticket.part.deaths + u8::from(blame.is_some());
         match blame {
             Some(how) if deaths >= MAX_DEATHS => {
-                let sample = load.picks[ticket.part.rows.start].sample;
-                let why = format!("{deaths} workers died loading sample {sample}; the last {how}");
+                let sample = name(&order, load.picks[ticket.part.rows.start]);
+                let why = format!("{deaths} workers died loading {sample}; the last {how}");
                 load.fail(ticket.part, Failure::Sample(why));
             }
             _ => {

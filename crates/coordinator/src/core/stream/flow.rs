@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use ringfeed_plan::{Chunk, Pick};
+use ringfeed_plan::{Batching, Chunk, Pick};
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::message::{Delivery, Ready};
 use ringfeed_protocol::spec::MAX_PREFETCH;
@@ -21,8 +21,8 @@ const MIN_DEPTH: usize = 4;
 /// Small batches get a deeper ring, up to this, so that one wake-up serves many of them.
 const MAX_DEPTH: usize = 128;
 
-/// Windows that are loaded ahead of the one that is being batched.
-pub const WINDOWS_AHEAD: usize = 2;
+/// Windows that are loaded ahead of the one that is being batched, unless a window is one step.
+const WINDOWS_AHEAD: usize = 2;
 
 /// A stream lets the event loop turn once it has planned this many samples.
 const SAMPLES_PER_TURN: usize = 1 << 15;
@@ -47,7 +47,7 @@ impl Stream {
             || self.place(cx)
             || self.collect(cx)
             || self.admit(&mut fuel, cx)
-            || self.read_ahead()
+            || self.read_ahead(cx)
         {}
         if fuel == 0 { Life::Busy } else { Life::GoesOn }
     }
@@ -109,8 +109,14 @@ impl Stream {
         true
     }
 
-    fn read_ahead(&mut self) -> bool {
-        if self.path != Path::ByWindow || self.loads.len() >= WINDOWS_AHEAD {
+    /// How many loads there are at the most.
+    pub(super) fn loads_ahead(&self, cx: &Context<'_>) -> usize {
+        let is_counted = matches!(self.planner.planning.rules.batching, Batching::Fixed { .. });
+        if self.path == Path::ByWindow && !is_counted { WINDOWS_AHEAD } else { self.depth(cx) }
+    }
+
+    fn read_ahead(&mut self, cx: &Context<'_>) -> bool {
+        if self.path != Path::ByWindow || self.loads.len() >= self.loads_ahead(cx) {
             return false;
         }
         let Some((epoch, picks)) = self.planner.next_window() else { return false };

@@ -22,6 +22,8 @@ pub struct Load {
     pub running: usize,
     /// By first row, each with the number of rows that it costs.
     pub failures: BTreeMap<usize, (Failure, usize)>,
+    /// Whether it failed as a whole, for lack of memory.
+    pub given_up: bool,
     /// What lies in the sample ring, by first row.
     pub pieces: BTreeMap<usize, Rc<Piece>>,
 }
@@ -72,7 +74,7 @@ impl Load {
     pub fn new(serial: u64, epoch: u64, picks: Vec<Pick>, batch: Option<Batch>) -> Load {
         let todo = if picks.is_empty() { Vec::new() } else { vec![Part::new(0..picks.len())] };
         let (failures, pieces) = Default::default();
-        Load { serial, epoch, picks, batch, todo, running: 0, failures, pieces }
+        Load { serial, epoch, picks, batch, todo, running: 0, failures, given_up: false, pieces }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -93,6 +95,7 @@ impl Load {
     /// Fails every row. No task may be under way.
     pub fn give_up(&mut self, failure: Failure) {
         self.failures = [(0, (failure, self.picks.len()))].into();
+        self.given_up = true;
         self.todo.clear();
         self.pieces.clear();
     }

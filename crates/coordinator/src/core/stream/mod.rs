@@ -118,7 +118,7 @@ impl Stream {
         outline: Outline,
         budget: &Budget,
     ) -> Result<Stream, Failure> {
-        let layout = Layout::new(spec, &description.fields)?;
+        let layout = Layout::new(spec, &description.fields, outline.order.clone())?;
         let planning = Planning::new(spec, description, layout.key, outline, rank);
         let path = match planning.sight {
             Sight::OnLoad => Path::ByWindow,

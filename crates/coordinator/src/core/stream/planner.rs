@@ -8,7 +8,7 @@ use ringfeed_plan::{Candidate, Chunk, Content, Dropped, Epoch, Fate, Item, Pick,
 use ringfeed_protocol::message::Failure;
 use ringfeed_protocol::planning::{Planning, Sight};
 
-use super::layout::{Held, Layout, Piece};
+use super::layout::{Held, Layout, Piece, name};
 use super::load::Load;
 
 /// An item of the plan, with its samples if they are loaded already.
@@ -41,6 +41,8 @@ pub struct Planner {
     reading: (u64, Windows),
     /// Samples of the latest window that could not be loaded, and how many each failure cost.
     failures: VecDeque<(Failure, usize)>,
+    /// Whether the last of them ends the epoch.
+    is_given_up: bool,
     /// The pieces that the plan has been fed, and may still have samples of.
     pieces: Vec<Weak<Piece>>,
 }
@@ -64,6 +66,7 @@ impl Planner {
             plan,
             reading: (0, windows),
             failures: [].into(),
+            is_given_up: false,
             pieces: Vec::new(),
         }
     }
@@ -72,6 +75,7 @@ impl Planner {
         let (plan, windows) = plan(&self.planning, epoch);
         (self.epoch, self.step, self.plan, self.reading) = (epoch, 0, plan, (epoch, windows));
         self.failures.clear();
+        self.is_given_up = false;
     }
 
     /// The next item, if the windows so far tell it. Known windows are read while there is `fuel`,
@@ -80,7 +84,11 @@ impl Planner {
         let (epoch, step) = (self.epoch, self.step);
         if let Some((failure, samples)) = self.failures.pop_front() {
             let (content, dropped) = (self.failed(failure, samples), Dropped::default());
-            return Some(Planned { epoch, step, ends_epoch: false, dropped, content });
+            let ends_epoch = std::mem::take(&mut self.is_given_up);
+            if ends_epoch {
+                self.start_next_epoch();
+            }
+            return Some(Planned { epoch, step, ends_epoch, dropped, content });
         }
         let planned = match &mut self.plan {
             Plan::OnLoad(plan) => {
@@ -102,13 +110,18 @@ impl Planner {
         let is_over = matches!(&planned.content, Yield::Chunk(chunk, _) if chunk.last_chunk);
         self.step = planned.step + u64::from(is_over);
         if planned.ends_epoch {
-            let (plan, windows) = plan(&self.planning, epoch.wrapping_add(1));
-            (self.epoch, self.step, self.plan) = (epoch.wrapping_add(1), 0, plan);
-            if self.reading.0 == epoch {
-                self.reading = (self.epoch, windows);
-            }
+            self.start_next_epoch();
         }
         Some(planned)
+    }
+
+    fn start_next_epoch(&mut self) {
+        let next = self.epoch.wrapping_add(1);
+        let (plan, windows) = plan(&self.planning, next);
+        if self.reading.0 == self.epoch {
+            self.reading = (next, windows);
+        }
+        (self.epoch, self.step, self.plan) = (next, 0, plan);
     }
 
     /// Every rank meets such a failure, and the first counts its samples.
@@ -133,22 +146,13 @@ impl Planner {
             }
             Content::Refused { tag: None, why } => self.failed(Failure::Sample(why), 0),
             Content::Refused { tag: Some(tag), why } => {
-                let name = self.name(split(vec![tag]).0[0]);
+                let name = name(&self.planning.order, split(vec![tag]).0[0]);
                 self.failed(Failure::Sample(format!("{name} {why}")), 1)
             }
             Content::Nothing => Yield::Nothing,
         };
         let Item { step, ends_epoch, dropped, .. } = item;
         Planned { epoch: self.epoch, step, ends_epoch, dropped, content }
-    }
-
-    pub fn name(&self, pick: Pick) -> String {
-        match self.planning.order.locate(pick.sample) {
-            (source, index) if self.planning.order.is_mix() => {
-                format!("sample {index} of source {source}")
-            }
-            (_, index) => format!("sample {index}"),
-        }
     }
 
     /// The next window to load, and its epoch. Reading runs at most one epoch ahead of the plan.
@@ -164,6 +168,11 @@ impl Planner {
 
     /// Feeds the plan a window that has been loaded, after `pop` gave nothing.
     pub fn feed(&mut self, window: Load, layout: &Layout) {
+        // Memory differs between ranks, so to go on without the window would make their plans differ.
+        if window.given_up {
+            self.is_given_up = true;
+            return self.failures.extend(window.failures.into_values());
+        }
         let Plan::OnLoad(plan) = &mut self.plan else { return };
         let candidate = |(&pick, held): (&Pick, Option<Held>)| {
             let (fate, held) = match held {

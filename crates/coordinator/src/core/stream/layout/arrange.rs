@@ -6,7 +6,7 @@ use ringfeed_protocol::form::{Output, Role};
 use ringfeed_protocol::header::{Column, Header};
 use ringfeed_protocol::message::Failure;
 
-use super::{HUGE, Layout, Shapes, elements, grow};
+use super::{HUGE, Layout, Shapes, elements, grow, name};
 
 /// A batch laid out.
 pub struct Arranged {
@@ -28,14 +28,19 @@ impl Layout {
         let (columns, starts) = Default::default();
         let mut batch = Arranged { columns, len, elements: 0, padding: 0, shapes, starts };
         for output in &self.outputs {
+            if let Some(at) =
+                output.source().filter(|&at| self.hf || output.role == Role::Packed(at))
+            {
+                self.require_keys_length(at, chunk, &batch.shapes)?;
+            }
             let (shape, extents) = match output.role {
                 Role::Field(at) => self.merged(output, at, chunk, &batch.shapes),
-                Role::Packed(at) => self.packed(at, chunk, &batch.shapes)?,
+                Role::Packed(at) => self.packed(at, chunk, &batch.shapes),
                 Role::Positions | Role::Segments => {
                     ([chunk.rows, self.pack.map_or(0, |(length, _)| length)][..].into(), vec![])
                 }
                 Role::Attention => (batch.columns[0].shape.clone(), vec![]),
-                Role::Boundaries => (Shape::from_elem(self.sequences(chunk).len() + 1, 1), vec![]),
+                Role::Boundaries => (Shape::from_elem(self.sequence_count(chunk) + 1, 1), vec![]),
                 Role::Longest | Role::False => (Shape::new(), vec![]),
             };
             if self.pack.is_some()
@@ -54,25 +59,45 @@ impl Layout {
         if batch.len < HUGE {
             batch.starts =
                 (0..self.outputs.len()).map(|at| self.starts(at, chunk, &batch)).collect();
-            let counts = |at: &usize| {
-                let Output { field, .. } = &self.outputs[*at];
-                let source = self.outputs[*at].source();
-                source.is_some()
-                    && if self.key.is_some() {
-                        source == self.key
-                    } else {
-                        field.kind == FieldKind::Array
-                    }
-            };
-            for at in
-                (0..self.outputs.len()).filter(counts).take(self.key.map_or(usize::MAX, |_| 1))
-            {
+            for at in self.measured() {
                 let all = elements(&batch.columns[at].shape) as u64;
                 batch.padding += all - self.real_elements(at, chunk, &batch) as u64;
                 batch.elements += all;
             }
         }
         Ok(batch)
+    }
+
+    /// The outputs whose padding is counted: the key's, or with no key every array of samples.
+    fn measured(&self) -> impl Iterator<Item = usize> {
+        let counts = |at: &usize| match (self.outputs[*at].source(), self.key) {
+            (Some(field), Some(key)) => field == key,
+            (Some(field), None) => self.fields[field].kind == FieldKind::Array,
+            (None, _) => false,
+        };
+        (0..self.outputs.len()).filter(counts).take(self.key.map_or(usize::MAX, |_| 1))
+    }
+
+    /// Packed fields and a model's labels go with the key element by element.
+    fn require_keys_length(
+        &self,
+        at: usize,
+        chunk: &Chunk<Pick>,
+        shapes: &Shapes,
+    ) -> Result<(), Failure> {
+        let Some(key) = self.key.filter(|&key| key != at) else { return Ok(()) };
+        for (row, &pick) in chunk.samples.iter().enumerate() {
+            let [own, keys] = [at, key].map(|field| self.shape(shapes, field, row)[0]);
+            if own != keys {
+                let (sample, [name, key]) =
+                    (name(&self.order, pick), [at, key].map(|at| &self.fields[at].name));
+                return Err(Failure::Sample(format!(
+                    "\"{name}\" of {sample} has length {own} and \"{key}\" has {keys}, but packing \
+                     and format = \"hf\" need them equally long"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn real_elements(&self, at: usize, chunk: &Chunk<Pick>, batch: &Arranged) -> usize {
@@ -115,7 +140,7 @@ impl Layout {
         let first = |field, row| self.shape(shapes, field, row).first().copied();
         // A field as long as the key in every sample, such as its labels, is padded like it.
         let length = chunk.length.zip(self.key).filter(|&(_, key)| {
-            output.field.kind == FieldKind::Array
+            !matches!(output.merge, Merge::Concat(_))
                 && output.field.shape.first() == Some(&None)
                 && (0..count).all(|row| first(at, row) == first(key, row))
         });
@@ -129,8 +154,7 @@ impl Layout {
             };
         }
         if let Some((length, _)) = length {
-            largest[0] = largest[0].max(length);
-            total = if output.merge == Merge::Concat(0) { total.max(length) } else { total };
+            largest[0] = if count == 0 { length } else { largest[0].max(length) };
         }
         let extents = match &self.fixed[at] {
             _ if output.field.is_fixed() => Vec::new(),
@@ -141,30 +165,15 @@ impl Layout {
     }
 
     /// The same for a packed column, whose extents are those of its rows.
-    fn packed(
-        &self,
-        at: usize,
-        chunk: &Chunk<Pick>,
-        shapes: &Shapes,
-    ) -> Result<(Shape, Vec<usize>), Failure> {
-        let key = self.key.unwrap_or(at);
+    fn packed(&self, at: usize, chunk: &Chunk<Pick>, shapes: &Shapes) -> (Shape, Vec<usize>) {
         let mut row_shape = self.largest(at, chunk.samples.len(), shapes);
         row_shape[0] = 0;
         let mut extents = row_shape.repeat(chunk.count);
-        for (row, segment) in chunk.segments.iter().enumerate() {
-            let [own, keys] = [at, key].map(|field| self.shape(shapes, field, row)[0]);
-            if own != keys {
-                let [name, key] = [at, key].map(|field| &self.fields[field].name);
-                return Err(Failure::Sample(format!(
-                    "\"{name}\" of sample {} has length {own} and \"{key}\" has {keys}, so they \
-                     cannot be packed together",
-                    chunk.samples[row].sample
-                )));
-            }
+        for segment in &chunk.segments {
             extents[segment.row * row_shape.len()] += segment.len;
         }
         row_shape[0] = self.pack.map_or(0, |(length, _)| length);
-        Ok((Merge::First.shape(row_shape, chunk.rows, 0), extents))
+        (Merge::First.shape(row_shape, chunk.rows, 0), extents)
     }
 
     fn starts(&self, at: usize, chunk: &Chunk<Pick>, batch: &Arranged) -> Vec<usize> {

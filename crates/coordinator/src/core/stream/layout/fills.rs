@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ringfeed_array::{DType, Scalar, Shape, Strides};
-use ringfeed_plan::{Chunk, Pick};
+use ringfeed_plan::{Chunk, Pick, Segment};
 use ringfeed_protocol::form::{HF_LABELS, Role};
 use ringfeed_protocol::message::{Place, StreamId};
 
@@ -54,7 +54,7 @@ fn constant(elements: Range<usize>, value: i64) -> Ramp {
 impl Layout {
     /// The stretches of a flattened packed batch that must not attend to each other, each with its
     /// number in its row. A row's padding is one, with number 0. None is empty.
-    pub(super) fn sequences(&self, chunk: &Chunk<Pick>) -> Vec<(Range<usize>, i64)> {
+    fn sequences(&self, chunk: &Chunk<Pick>) -> Vec<(Range<usize>, i64)> {
         let length = self.pack.map_or(0, |(length, _)| length);
         let (mut all, mut segments) = (Vec::new(), chunk.segments.iter().peekable());
         for row in 0..chunk.rows {
@@ -68,6 +68,16 @@ impl Layout {
         }
         all.retain(|(stretch, _)| !stretch.is_empty());
         all
+    }
+
+    /// How many of those there are, without listing the padding rows.
+    pub(super) fn sequence_count(&self, chunk: &Chunk<Pick>) -> usize {
+        let is_full = |row: &&[Segment]| {
+            self.pack
+                .is_some_and(|(length, _)| row.iter().map(|part| part.len).sum::<usize>() == length)
+        };
+        let full_rows = chunk.segments.chunk_by(|a, b| a.row == b.row).filter(is_full).count();
+        chunk.segments.iter().filter(|part| part.len > 0).count() + chunk.rows - full_rows
     }
 
     /// All that is left to write. With no `held` samples, workers have written theirs in place.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ringfeed_array::{Field, FieldKind, Merge, Number, Scalar, Shape};
-use ringfeed_plan::{Batching, Chunk, Overlong, Pick};
+use ringfeed_plan::{Batching, Chunk, Order, Overlong, Pick};
 use ringfeed_protocol::form::{self, HF_LABELS, Output, Role};
 use ringfeed_protocol::header::{ALIGN, Header};
 use ringfeed_protocol::message::{Failure, Place, Target};
@@ -36,10 +36,20 @@ pub struct Layout {
     /// The length of a packed row, and whether a sample may be cut to fit.
     pack: Option<(usize, bool)>,
     hf: bool,
+    /// For naming samples.
+    order: Order,
 }
 
 /// For each field whose shape varies, the shapes of a batch's samples, one after another.
 pub type Shapes = Vec<Vec<usize>>;
+
+/// A sample as `batch.indices` and `batch.sources` give it.
+pub fn name(order: &Order, pick: Pick) -> String {
+    match order.locate(pick.sample) {
+        (source, index) if order.is_mix() => format!("sample {index} of source {source}"),
+        (_, index) => format!("sample {index}"),
+    }
+}
 
 fn grow(end: usize, len: usize) -> usize {
     end.saturating_add(len).min(HUGE).next_multiple_of(ALIGN)
@@ -54,7 +64,7 @@ fn elements(shape: &[usize]) -> usize {
 }
 
 impl Layout {
-    pub fn new(spec: &StreamSpec, fields: &[Field]) -> Result<Layout, Failure> {
+    pub fn new(spec: &StreamSpec, fields: &[Field], order: Order) -> Result<Layout, Failure> {
         let mut names = BTreeSet::new();
         let fixed = fields.iter().map(|field| {
             let refuse = |why: &str| {
@@ -98,6 +108,7 @@ impl Layout {
             pads,
             pack,
             hf: spec.hf,
+            order,
         })
     }
 
@@ -151,10 +162,10 @@ impl Layout {
         for (at, field) in self.fields.iter().enumerate() {
             if let Some(wrong) = planned[at].iter().zip(&loaded[at]).position(|(a, b)| a != b) {
                 let row = wrong / field.shape.len();
-                let (name, sample) = (&field.name, samples[row].sample);
+                let (sample, name) = (name(&self.order, samples[row]), &field.name);
                 let [is, was] = [loaded, planned].map(|shapes| self.shape(shapes, at, row));
                 return Err(Failure::Sample(format!(
-                    "\"{name}\" of sample {sample} has shape {is:?}, but {was:?} by source.sizes or \
+                    "\"{name}\" of {sample} has shape {is:?}, but {was:?} by source.sizes or \
                      the length index"
                 )));
             }
