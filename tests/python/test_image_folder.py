@@ -148,8 +148,10 @@ def test_a_read_only_folder_is_left_untouched(loader, tmp_path):
     assert [folder.stat().st_ctime_ns for folder in folders] == before
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can read any folder")
-def test_an_unreadable_folder_is_an_error(loader, tmp_path):
+def test_an_unreadable_folder_is_an_error(serve, tmp_path):
+    # Root can read any folder, unless it gives that up.
+    humble = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    loader = serve(wrapper=humble if os.geteuid() == 0 else []).loader
     locked = make(tmp_path, "a/1.jpg", "a/locked/2.jpg") / "a/locked"
     loader(folder_spec(tmp_path))
     locked.chmod(0)
