@@ -43,7 +43,8 @@ fn distinct(chunk: &Chunk<Pick>) -> (Vec<Pick>, Vec<usize>) {
 impl Stream {
     pub(super) fn flow(&mut self, cx: &mut Context<'_>) -> Life {
         let mut fuel = SAMPLES_PER_TURN;
-        while self.publish(cx)
+        while self.reap()
+            || self.publish(cx)
             || self.place(cx)
             || self.collect(cx)
             || self.admit(&mut fuel, cx)
@@ -231,7 +232,11 @@ impl Stream {
             Err(failure) => batch.fail(failure),
         }
         match self.path {
-            Path::Planned => self.start_loading(batch),
+            Path::Planned => {
+                // It has all the memory that it needs.
+                self.rings.relax();
+                self.start_loading(batch);
+            }
             Path::ByBatch | Path::ByWindow => self.finish(batch, cx),
         }
         true

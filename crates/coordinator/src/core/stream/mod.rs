@@ -227,17 +227,24 @@ impl Stream {
         }
     }
 
-    /// Does all that can be done without a worker.
-    pub fn advance(&mut self, cx: &mut Context<'_>) -> Life {
+    /// Frees what was abandoned and is no longer written to. Returns whether there was any.
+    fn reap(&mut self) -> bool {
+        let before = self.abandoned.len() + self.abandoned_batches.len();
         let idle = self.abandoned.extract_if(.., |load| load.running == 0);
         self.abandoned_batches.extend(idle.filter_map(|load| load.batch));
         for batch in self.abandoned_batches.extract_if(.., |batch| batch.job.is_none()) {
             batch.slot.into_iter().for_each(|place| self.rings.give(Ring::Slots, place));
             self.slots.cancel(batch.lease);
         }
+        self.abandoned.len() + self.abandoned_batches.len() < before
+    }
+
+    /// Does all that can be done without a worker.
+    pub fn advance(&mut self, cx: &mut Context<'_>) -> Life {
         if !self.closed {
             return self.flow(cx);
         }
+        self.reap();
         if !self.abandoned.is_empty()
             || !self.abandoned_batches.is_empty()
             || self.rings.is_growing()

@@ -73,6 +73,30 @@ fn a_sample_that_kills_every_worker_is_named_and_the_next_batch_comes() {
 }
 
 #[test]
+fn a_batch_that_fits_only_at_its_exact_size_comes() {
+    let mut world = World::new(2, 34 * 4096);
+    let data = Data { len: 10, bytes: 132_000, ragged: true, nanos: 1000 };
+    let id = world.attach(data, json!({ "batch": { "size": 1 } }));
+    for sample in 0..10 {
+        assert_eq!(world.next(id).1.unwrap().indices, [sample]);
+    }
+}
+
+#[test]
+fn an_epoch_that_leaves_windows_unread_ends_under_any_budget() {
+    let data = Data { len: 30, bytes: 3000, ragged: true, nanos: 1000 };
+    for pages in 8..80 {
+        let mut world = World::new(2, pages * 4096);
+        let batch = json!({ "max_elements": 1 << 20, "lengths": "on_load" });
+        let id = world.attach(data, json!({ "batch": batch, "steps_per_epoch": 1 }));
+        for epoch in 0..3 {
+            let (ready, _) = world.next(id);
+            assert_eq!((ready.epoch, ready.ends_epoch), (epoch, true));
+        }
+    }
+}
+
+#[test]
 fn peers_that_break_the_protocol_are_cut_off() {
     let mut world = World::new(2, 1 << 30);
     let id = world.attach(SMALL, json!({ "batch": { "size": 8 }, "prefetch": 1 }));
@@ -91,23 +115,23 @@ fn peers_that_break_the_protocol_are_cut_off() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(300) })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
 
     /// Whatever the order of things, batches come in step order with their planned samples, memory
     /// is never shared or over the budget, no trainer waits for ever, and all memory comes back.
     #[test]
     fn any_schedule_keeps_order_memory_and_progress(
-        pages in 8..200u64,
-        streams in vec((1..9u64, 1..6usize, any::<[bool; 3]>()), 1..4),
+        pages in prop_oneof![4..20u64, 8..200u64],
+        streams in vec((1..9u64, 1..6usize, any::<[bool; 4]>()), 1..4),
         actions in vec((0..100u8, 0..12usize), 0..400),
     ) {
-        let describe = |&(size, prefetch, [ragged, on_load, dynamic]): &(u64, usize, [bool; 3])| {
+        let describe = |&(size, prefetch, [ragged, on_load, dynamic, cut]): &(u64, usize, [bool; 4])| {
             let mut batch = match dynamic {
                 true => json!({ "max_elements": size * 3000, "min_elements": size * 1000, "window": 8 }),
                 false => json!({ "size": size, "last": "pad" }),
             };
             batch["lengths"] = if on_load { "on_load" } else { "index" }.into();
-            (Data { len: 30, bytes: 3000, ragged, nanos: 3_000_000 }, json!({ "batch": batch, "prefetch": prefetch }))
+            (Data { len: 30, bytes: 3000, ragged, nanos: 3_000_000 }, json!({ "batch": batch, "prefetch": prefetch, "steps_per_epoch": cut.then_some(2) }))
         };
         let mut world = World::new(3, pages * 4096);
         let (mut due, mut epochs) = (Vec::new(), Vec::new());
@@ -121,7 +145,7 @@ proptest! {
             epochs.push(all.map(|(_, header)| header.unwrap().indices).collect::<Vec<_>>());
         }
         let check = |(id, seeks, next): &mut (StreamId, u64, u64), (ready, header): (Ready, Option<Header>)| {
-            let (epoch, [_, on_load, dynamic]) = (&epochs[id.0 as usize], streams[id.0 as usize].2);
+            let (epoch, [_, on_load, dynamic, _]) = (&epochs[id.0 as usize], streams[id.0 as usize].2);
             if ready.seeks == *seeks && *next != u64::MAX {
                 let steps = epoch.len() as u64;
                 assert_eq!(ready.epoch, *next / steps);
