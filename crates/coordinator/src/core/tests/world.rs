@@ -33,6 +33,8 @@ pub const SMALL: Data = Data { len: 100, bytes: 8, ragged: false, nanos: 1000 };
 pub struct Seen {
     pub ready: VecDeque<(Ready, Option<Header>)>,
     count: u64,
+    /// The count when it last said that it waits. Like the real client, it says so only once.
+    told: u64,
     pub refused: bool,
 }
 
@@ -218,6 +220,9 @@ impl World {
         let seen = self.trainers.get_mut(&id).filter(|_| self.core.streams.contains_key(&id))?;
         let next = seen.ready.pop_front();
         seen.count += u64::from(next.is_some());
+        if next.is_none() && std::mem::replace(&mut seen.told, seen.count) == seen.count {
+            return None;
+        }
         let waiting = FromTrainer::Waiting { seen: seen.count };
         let message = next.as_ref().map_or(waiting, |(ready, _)| FromTrainer::Release(ready.lease));
         self.tell(Event::FromTrainer(id, message));
