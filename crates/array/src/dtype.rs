@@ -63,6 +63,12 @@ dtypes! {
 }
 
 impl DType {
+    #[doc(hidden)]
+    pub fn is_integer(self) -> bool {
+        use DType::*;
+        matches!(self, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64)
+    }
+
     /// The value of one element of an integer dtype. A uint64 beyond `i64` wraps, as in NumPy.
     #[inline]
     pub fn integer(self, element: &[u8]) -> i64 {

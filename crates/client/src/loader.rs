@@ -79,7 +79,7 @@ fn understand(
 ) -> Option<(Vec<Output>, Planning)> {
     let spec = StreamSpec::parse(&serde_json::from_str(spec).ok()?, "/".into()).ok()?;
     let keys = spec.layout_keys(&description.fields).ok()?;
-    let outputs = form::outputs(&spec, &description.fields, &keys).ok()?;
+    let outputs = form::outputs(&spec, &description.fields, &keys);
     let outline = Outline::read(Arc::new(index))?;
     Some((outputs, Planning::new(&spec, description, keys.key, outline, rank)))
 }

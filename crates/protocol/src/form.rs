@@ -3,7 +3,7 @@
 use ringfeed_array::{DType, Field, FieldKind, Merge};
 use ringfeed_plan::Batching;
 
-use crate::spec::{Key, LayoutKeys, SpecError, StreamSpec};
+use crate::spec::{LayoutKeys, StreamSpec};
 
 /// One array of every batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,11 +48,7 @@ impl Output {
 pub const HF_LABELS: &str = "labels";
 
 /// The outputs of `spec`'s batches, given the fields of its samples.
-pub fn outputs(
-    spec: &StreamSpec,
-    fields: &[Field],
-    keys: &LayoutKeys,
-) -> Result<Vec<Output>, SpecError> {
+pub fn outputs(spec: &StreamSpec, fields: &[Field], keys: &LayoutKeys) -> Vec<Output> {
     let is_packed = matches!(spec.rules.batching, Batching::Packed(_));
     let plain = |at: usize| {
         let mut field = fields[at].clone();
@@ -89,18 +85,12 @@ pub fn outputs(
             (both, if is_packed { &HF_PACKED } else { &HF })
         }
     };
-    for output in extra.iter().map(made) {
-        let name = &output.field.name;
-        if outputs.iter().any(|other| other.field.name == *name) {
-            let why = format!("packing adds \"{name}\", which is a field already; leave that out");
-            return Err(Key::of(&["batch", "pack"]).error(format!("{why} with the op `keep`")));
-        }
-        outputs.push(output);
-    }
-    Ok(outputs)
+    outputs.extend(extra.iter().map(made));
+    outputs
 }
 
-const PACKED: [(&str, DType, Role); 3] = [
+/// What packing adds to a batch.
+pub(crate) const PACKED: [(&str, DType, Role); 3] = [
     ("position_ids", DType::I32, Role::Positions),
     ("segment_ids", DType::I32, Role::Segments),
     ("cu_seqlens", DType::I32, Role::Boundaries),

@@ -11,9 +11,9 @@ mod tests;
 
 use std::path::Path;
 
-use ringfeed_array::{Field, FieldKind};
+use ringfeed_array::Field;
 use ringfeed_protocol::outline::{Extent, LengthTable};
-use ringfeed_protocol::spec::{LengthsWanted, Recipe, SpecError};
+use ringfeed_protocol::spec::{LengthsWanted, Recipe, SpecError, implied_key};
 use ringfeed_source::Index;
 
 use self::derive::Facts;
@@ -43,7 +43,10 @@ fn table_with_cache(
     };
     let trace = ops::trace(recipe, source.fields())?;
     let fields: Vec<_> = trace.fields.iter().map(|(field, _)| field.clone()).collect();
-    let key = key(&fields, name);
+    let key = match name {
+        Some(name) => fields.iter().position(|field| field.name == name),
+        None => implied_key(&fields),
+    };
     let axes: u64 = fields.iter().map(|field| varying(field).count() as u64).sum();
     let bytes = source.len().saturating_mul(axes.max(1) * size_of::<u32>() as u64);
     if bytes > sources::npy::memory() / MEMORY_SHARE {
@@ -71,18 +74,6 @@ fn table_with_cache(
     }
     let is_useful = table.kept.is_some() || table.fields.iter().any(Option::is_some);
     Ok(is_useful.then_some(table))
-}
-
-/// The field that `name` names; with no name, the only array whose shape varies, or the only field.
-fn key(fields: &[Field], name: Option<&str>) -> Option<usize> {
-    if let Some(name) = name {
-        return fields.iter().position(|field| field.name == name);
-    }
-    let varies = |&at: &usize| fields[at].kind == FieldKind::Array && !fields[at].is_fixed();
-    match (0..fields.len()).filter(varies).collect::<Vec<_>>()[..] {
-        [only] => Some(only),
-        _ => (fields.len() == 1).then_some(0),
-    }
 }
 
 /// The axes of `field` whose extents differ between samples.

@@ -8,7 +8,7 @@ use ringfeed_protocol::spec::{Key, SpecError, Table};
 use ringfeed_source::{Index, SampleError, Source};
 
 use crate::ops::Origin;
-use crate::sources::npy::{Array, Integers, is_integer};
+use crate::sources::npy::{Array, Integers};
 use crate::sources::report::shown;
 use crate::sources::{members, open_table};
 
@@ -43,7 +43,7 @@ impl Sizes {
         if let Some(entry) = source.get("sizes") {
             let array = Array::read("sizes", &entry, base)?;
             let first = &array.parts[0];
-            if !is_integer(first.header.dtype) || first.header.row_shape.len() > 1 {
+            if !first.header.dtype.is_integer() || first.header.row_shape.len() > 1 {
                 let needed = "sizes are integers of shape (samples,) or (samples, axes)";
                 return Err(entry.error(format!("{}, but {needed}", first.describe())));
             }

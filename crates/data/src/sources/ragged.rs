@@ -9,7 +9,7 @@ use ringfeed_protocol::spec::{Entry, SpecError, Table};
 use ringfeed_source::{Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
-use super::npy::{Array, Column, Integers, Part, Span, is_integer};
+use super::npy::{Array, Column, Integers, Part, Span};
 use super::report::{Tally, shown};
 use super::starts::Starts;
 use super::{Builtin, Opened, decode, encode};
@@ -39,7 +39,7 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
     }
     let offsets = Array::read("offsets", &entry, base)?;
     let first = &offsets.parts[0];
-    if !is_integer(first.header.dtype) || !first.header.row_shape.is_empty() {
+    if !first.header.dtype.is_integer() || !first.header.row_shape.is_empty() {
         let found = first.describe();
         return Err(entry.error(format!("{found}, but offsets are integers on one axis")));
     }

@@ -7,7 +7,7 @@ use ringfeed_protocol::spec::{Key, SpecError, Table};
 use ringfeed_source::{DType, Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
-use super::npy::{Array, Column, Header, Part, Span, is_integer};
+use super::npy::{Array, Column, Header, Part, Span};
 use super::paths::{self, Named};
 use super::report::{Tally, shown};
 use super::starts::Starts;
@@ -33,7 +33,7 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
     let length = table.require("length")?.int(1..=u32::MAX as usize)?;
     let stride = table.or("stride", length, |stride| stride.int(1..=u32::MAX as usize))?;
     let dtype = table.or("dtype", None, |entry| match entry.dtype()? {
-        dtype if is_integer(dtype) => Ok(Some(dtype)),
+        dtype if dtype.is_integer() => Ok(Some(dtype)),
         _ => Err(entry.expected("an integer dtype such as \"uint16\"")),
     })?;
     let (path, dtype_key) = (table.require("path")?, table.key.child("dtype"));
@@ -62,7 +62,7 @@ fn part(named: Named, dtype: Option<DType>, dtype_key: &Key) -> Result<Part, Spe
     if has_header || named.path.extension().is_some_and(|end| end == "npy" || end == "npz") {
         let part = Part::read(named)?;
         let (found, Header { dtype: stored, row_shape, .. }) = (part.describe(), &part.header);
-        if !is_integer(*stored) || !row_shape.is_empty() {
+        if !stored.is_integer() || !row_shape.is_empty() {
             return Err(key.error(format!("{found}, but tokens are integers on one axis")));
         }
         if dtype.is_some_and(|dtype| dtype != *stored) {

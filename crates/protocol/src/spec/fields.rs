@@ -5,9 +5,7 @@ use ringfeed_plan::{Batching, Rules};
 
 use super::table::suggest;
 use super::{Entry, Key, SpecError, Table};
-
-/// The fields that packing adds to a batch.
-const PACKING_ADDS: [&str; 3] = ["position_ids", "segment_ids", "cu_seqlens"];
+use crate::form::{HF_LABELS, PACKED};
 
 /// How each field is laid out in a batch. The lists have one entry for each field.
 #[derive(Clone, Debug, PartialEq)]
@@ -116,7 +114,7 @@ impl FieldKeys {
                 "needs a key field that has an axis and is not in batch.concat, unlike \"{name}\""
             )));
         }
-        let labels = fields.iter().position(|field| hf && field.name == "labels");
+        let labels = fields.iter().position(|field| hf && field.name == HF_LABELS);
         for position in [hf.then_some(key), labels].into_iter().flatten() {
             token_ids(&fields[position])?;
         }
@@ -135,17 +133,14 @@ impl FieldKeys {
             (Some(name), _) => name,
             (None, None) => return Ok(None),
             (None, Some(needed_by)) => {
-                let varies = |field: &&Field| field.kind == FieldKind::Array && !field.is_fixed();
-                match (&fields.iter().filter(varies).collect::<Vec<_>>()[..], fields) {
-                    (&[only], _) | ([], [only]) => &only.name,
-                    _ => {
-                        let names: Vec<_> = fields.iter().map(|field| &*field.name).collect();
-                        return Err(at.error(format!(
-                            "batch.{needed_by} needs to know which field to measure; name one of {}",
-                            names.join(", ")
-                        )));
-                    }
-                }
+                let Some(only) = implied_key(fields) else {
+                    let names: Vec<_> = fields.iter().map(|field| &*field.name).collect();
+                    return Err(at.error(format!(
+                        "batch.{needed_by} needs to know which field to measure; name one of {}",
+                        names.join(", ")
+                    )));
+                };
+                &fields[only].name
             }
         };
         array(fields, name, &at, "measured; decode or tokenize it first").map(Some)
@@ -180,8 +175,8 @@ impl FieldKeys {
 
     /// The positions of the key and of `pack_fields`.
     fn pack_fields(&self, fields: &[Field], key: usize, hf: bool) -> Result<Vec<usize>, SpecError> {
-        if let Some(field) = fields.iter().find(|field| !hf && PACKING_ADDS.contains(&&*field.name))
-        {
+        let is_added = |field: &&Field| !hf && PACKED.iter().any(|(name, ..)| *name == field.name);
+        if let Some(field) = fields.iter().find(is_added) {
             let why = format!("adds \"{}\", which is a field already; rename that", field.name);
             return Err(batch_key("pack").error(why));
         }
@@ -190,7 +185,7 @@ impl FieldKeys {
             let at = batch_key("pack_fields").item(entry);
             let position = array(fields, name, &at, "packed")?;
             one_axis(&fields[position], &at)?;
-            if hf && position != key && name != "labels" {
+            if hf && position != key && name != HF_LABELS {
                 let why = format!("format = \"hf\" does not deliver \"{name}\"; remove it here");
                 return Err(at.error(why));
             }
@@ -200,11 +195,19 @@ impl FieldKeys {
     }
 }
 
+/// The key where none is named: the only array whose shape varies, or else the only field.
+pub fn implied_key(fields: &[Field]) -> Option<usize> {
+    let varies = |&at: &usize| fields[at].kind == FieldKind::Array && !fields[at].is_fixed();
+    match (0..fields.len()).filter(varies).collect::<Vec<_>>()[..] {
+        [only] => Some(only),
+        _ => (fields.len() == 1).then_some(0),
+    }
+}
+
 /// Refuses a field that cannot be a language model's `input_ids` or `labels`.
 fn token_ids(field: &Field) -> Result<(), SpecError> {
     let Field { name, kind, dtype, shape } = field;
-    let is_integer = dtype.name().contains("int");
-    if *kind == FieldKind::Array && is_integer && shape.len() == 1 {
+    if *kind == FieldKind::Array && dtype.is_integer() && shape.len() == 1 {
         return Ok(());
     }
     let found = match kind {

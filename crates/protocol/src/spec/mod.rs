@@ -12,7 +12,7 @@ mod stream;
 mod table;
 
 pub use error::{Key, SpecError};
-pub use fields::LayoutKeys;
+pub use fields::{LayoutKeys, implied_key};
 pub use file::{JobFile, Origin};
 pub use recipe::{LengthsWanted, Recipe};
 pub use stream::{MAX_PREFETCH, StreamSpec};

@@ -10,11 +10,6 @@ use crate::buffer::Buffer;
 /// The rows that a scan holds at a time, which stay in the processor's cache.
 const SCAN_ROWS: usize = 16 << 10;
 
-pub fn is_integer(dtype: DType) -> bool {
-    use DType::*;
-    matches!(dtype, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64)
-}
-
 pub struct Integers {
     column: Column,
     bytes: Buffer,

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::column::{Column, Span};
 pub use self::header::Header;
-pub use self::integers::{Integers, is_integer};
+pub use self::integers::Integers;
 pub use self::readahead::memory;
 use super::file::{self, Stamp};
 use super::paths::{self, Named};

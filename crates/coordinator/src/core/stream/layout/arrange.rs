@@ -35,10 +35,8 @@ impl Layout {
             }
             let (shape, extents) = match output.role {
                 Role::Field(at) => self.merged(output, at, chunk, &batch.shapes),
-                Role::Packed(at) => self.packed(at, chunk, &batch.shapes),
-                Role::Positions | Role::Segments => {
-                    ([chunk.rows, self.pack.map_or(0, |(length, _)| length)][..].into(), vec![])
-                }
+                Role::Packed(_) => self.packed(chunk),
+                Role::Positions | Role::Segments => (self.packed_shape(chunk), vec![]),
                 Role::Attention => (batch.columns[0].shape.clone(), vec![]),
                 Role::Boundaries => (Shape::from_elem(self.sequence_count(chunk) + 1, 1), vec![]),
                 Role::Longest | Role::False => (Shape::new(), vec![]),
@@ -102,14 +100,10 @@ impl Layout {
 
     fn real_elements(&self, at: usize, chunk: &Chunk<Pick>, batch: &Arranged) -> usize {
         let (output, column) = (&self.outputs[at], &batch.columns[at]);
-        match (output.role, output.field.fixed_shape()) {
-            (_, Some(shape)) => elements(&shape) * chunk.samples.len(),
-            (Role::Packed(field), _) => {
-                let inner = |row| elements(&self.shape(&batch.shapes, field, row)[1..]);
-                chunk.segments.iter().enumerate().map(|(row, part)| part.len * inner(row)).sum()
-            }
-            _ if output.field.shape.len() == 1 => column.extents.iter().sum(),
-            _ => column.extents.chunks(output.field.shape.len()).map(elements).sum(),
+        match output.field.fixed_shape() {
+            Some(shape) => elements(&shape) * chunk.samples.len(),
+            None if output.field.shape.len() == 1 => column.extents.iter().sum(),
+            None => column.extents.chunks(output.field.shape.len()).map(elements).sum(),
         }
     }
 
@@ -164,16 +158,17 @@ impl Layout {
         (output.merge.shape(largest, rows, total), extents)
     }
 
-    /// The same for a packed column, whose extents are those of its rows.
-    fn packed(&self, at: usize, chunk: &Chunk<Pick>, shapes: &Shapes) -> (Shape, Vec<usize>) {
-        let mut row_shape = self.largest(at, chunk.samples.len(), shapes);
-        row_shape[0] = 0;
-        let mut extents = row_shape.repeat(chunk.count);
+    /// The same for a packed column. It has one axis besides its rows, and its extents are their fills.
+    fn packed(&self, chunk: &Chunk<Pick>) -> (Shape, Vec<usize>) {
+        let mut fills = vec![0; chunk.count];
         for segment in &chunk.segments {
-            extents[segment.row * row_shape.len()] += segment.len;
+            fills[segment.row] += segment.len;
         }
-        row_shape[0] = self.pack.map_or(0, |(length, _)| length);
-        (Merge::First.shape(row_shape, chunk.rows, 0), extents)
+        (self.packed_shape(chunk), fills)
+    }
+
+    fn packed_shape(&self, chunk: &Chunk<Pick>) -> Shape {
+        [chunk.rows, self.pack.map_or(0, |(length, _)| length)][..].into()
     }
 
     fn starts(&self, at: usize, chunk: &Chunk<Pick>, batch: &Arranged) -> Vec<usize> {
@@ -196,7 +191,7 @@ impl Layout {
                 for segment in &chunk.segments {
                     next = next.max(segment.row * strides[0]);
                     starts.push(next);
-                    next += segment.len * strides[1];
+                    next += segment.len;
                 }
                 next = chunk.count * strides[0];
             }

@@ -154,12 +154,11 @@ impl Layout {
         for (row, (held, &start)) in held.iter().zip(&batch.starts[at]).enumerate() {
             let (mut from, whole) = self.locate(held, field);
             let mut count = elements(whole);
-            let mut shape = (!is_contiguous).then(|| Shape::from_slice(whole));
+            let shape = (!is_contiguous).then(|| Shape::from_slice(whole));
             if let Role::Packed(_) = output.role {
-                let (segment, inner) = (&chunk.segments[row], elements(&whole[1..]));
-                from.offset += segment.from * inner * size;
-                count = segment.len * inner;
-                shape.iter_mut().for_each(|shape| shape[0] = segment.len);
+                let segment = &chunk.segments[row];
+                from.offset += segment.from * size;
+                count = segment.len;
             }
             (from.len, covered) = (count * size, covered + count);
             match fill.runs.last_mut() {

@@ -84,7 +84,7 @@ impl Layout {
         });
         let fixed = fixed.collect::<Result<_, _>>()?;
         let keys = spec.layout_keys(fields).map_err(Failure::Spec)?;
-        let outputs = form::outputs(spec, fields, &keys).map_err(Failure::Spec)?;
+        let outputs = form::outputs(spec, fields, &keys);
         let pad = |output: &Output| {
             let Field { dtype, ref name, .. } = output.field;
             let Some(at) = output.source() else { return Scalar::zero(dtype) };
