@@ -1,6 +1,7 @@
 //! `ringfeed serve`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ringfeed_coordinator::{Config, Options};
 
@@ -15,6 +16,15 @@ pub struct Args {
     socket: SocketArg,
     #[command(flatten)]
     resources: Resources,
+    /// Leave after this long without a trainer [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    idle: Option<Duration>,
+}
+
+/// Zero is refused: the daemon would leave before its first trainer could attach.
+pub fn seconds(text: &str) -> std::result::Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|&seconds| seconds > 0);
+    seconds.map(Duration::from_secs).ok_or("give a whole number of seconds, 1 or more".into())
 }
 
 pub fn run(args: Args, program: &Program) -> Result {
@@ -23,6 +33,7 @@ pub fn run(args: Args, program: &Program) -> Result {
         socket: args.socket.socket,
         workers: args.resources.workers.map(usize::from),
         memory: args.resources.memory,
+        idle: args.idle,
     })?;
     Ok(ringfeed_coordinator::serve(config, program.words("worker"))?)
 }

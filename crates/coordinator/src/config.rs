@@ -1,6 +1,7 @@
 //! A daemon's settings: flags first, then the config file's `[daemon]` table, then the defaults.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ringfeed_plan::Group;
 use ringfeed_protocol::human_size;
@@ -19,6 +20,7 @@ pub struct Options {
     pub socket: Option<PathBuf>,
     pub workers: Option<usize>,
     pub memory: Option<u64>,
+    pub idle: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -27,6 +29,8 @@ pub struct Config {
     pub(crate) workers: usize,
     pub(crate) memory: u64,
     pub(crate) max_group: usize,
+    /// How long to go on without a trainer; `None` is for ever.
+    pub(crate) idle: Option<Duration>,
     pub(crate) file: Option<JobFile>,
 }
 
@@ -48,6 +52,7 @@ fn read(file: &JobFile) -> Result<(Options, Option<usize>), String> {
         let count = |name, most| daemon.get(name).map(|count| count.int(1..=most)).transpose();
         let options = Options {
             config: None,
+            idle: None,
             socket: daemon.or("socket", None, |path| Ok(Some(file.folder().join(path.str()?))))?,
             workers: count("workers", MAX_WORKERS)?,
             memory: daemon.or("memory", None, |size| {
@@ -92,6 +97,7 @@ impl Config {
             workers: flags.workers.or(written.workers).unwrap_or(cores),
             memory: memory.min(limit),
             max_group: max_group.unwrap_or(Group::DEFAULT_LIMIT),
+            idle: flags.idle,
             file,
         })
     }

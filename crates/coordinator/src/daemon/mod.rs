@@ -4,6 +4,7 @@
 mod collate;
 mod execute;
 mod helpers;
+mod idle;
 mod listener;
 mod peer;
 mod report;
@@ -28,6 +29,7 @@ use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
 use crate::Config;
 use crate::core::{Core, Event, WorkerId};
 use helpers::{Helpers, Shared};
+use idle::Idle;
 use listener::Listener;
 use report::Reporter;
 use trainers::Trainer;
@@ -90,6 +92,7 @@ struct Daemon {
     unread: Vec<Token>,
     /// Peers that have been sent something since their last flush.
     unflushed: Vec<Token>,
+    idle: Idle,
     stopping: bool,
 }
 
@@ -158,6 +161,7 @@ impl Daemon {
             connections: 0,
             unread: Vec::new(),
             unflushed: Vec::new(),
+            idle: Idle::new(config.idle),
             stopping: false,
         })
     }
@@ -169,7 +173,13 @@ impl Daemon {
         self.listener.resume(&self.epoll, now)?;
         self.reporter.refresh(&self.core, now);
         let at_once = (!self.unread.is_empty() || self.core.is_busy()).then_some(now);
-        let alarms = [at_once, self.workers.alarm(), self.listener.alarm(), self.reporter.alarm()];
+        let alarms = [
+            at_once,
+            self.workers.alarm(),
+            self.listener.alarm(),
+            self.reporter.alarm(),
+            self.idle.alarm(),
+        ];
         let timeout = alarms.into_iter().flatten().min().map_or(EpollTimeout::NONE, |alarm| {
             let wait = alarm.saturating_duration_since(now) + Duration::from_nanos(999_999);
             wait.try_into().unwrap_or(EpollTimeout::MAX)
@@ -196,6 +206,7 @@ impl Daemon {
         }
         self.core.handle(Event::Turn);
         self.act();
+        self.stopping |= self.idle.is_over(self.trainers.values().any(|trainer| trainer.attached));
         Ok(())
     }
 

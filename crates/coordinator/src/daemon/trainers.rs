@@ -24,7 +24,7 @@ pub struct Trainer {
     pub pid: u32,
     /// Whether it has sent its first message, and whether that was `Attach`.
     has_spoken: bool,
-    attached: bool,
+    pub attached: bool,
     /// A socket gives no EOF while a forked child holds it, so the process is watched too.
     _exit: Option<OwnedFd>,
 }
