@@ -1,16 +1,46 @@
 import contextlib
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from harness import Daemon
+from harness import Daemon, command
 
 LAUNCHER_VARIABLES = ["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_JOB_ID", "RINGFEED_SOCKET"]
+DAEMON_VARIABLES = ["RINGFEED_IDLE", "RINGFEED_MEMORY", "RINGFEED_LOG"]
 
 
 @pytest.fixture(autouse=True)
-def _no_launcher(monkeypatch):
-    for name in LAUNCHER_VARIABLES:
+def _no_launcher(runtime, monkeypatch):
+    # `runtime` comes first, so a test's own patches are undone before its daemon is stopped.
+    for name in LAUNCHER_VARIABLES + DAEMON_VARIABLES:
         monkeypatch.delenv(name, raising=False)
+
+
+@contextlib.contextmanager
+def _own_default_socket():
+    # pytest's own folders can be too long for a socket's path.
+    with tempfile.TemporaryDirectory(prefix="ringfeed-test-", dir="/tmp") as folder:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XDG_RUNTIME_DIR", folder)
+            yield Path(folder, "ringfeed")
+        for socket in Path(folder).glob("ringfeed/*.sock"):
+            command("stop", "--socket", socket)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_folders(tmp_path_factory):
+    """Keeps fixtures that outlast a test from the user's daemon, and all from the user's cache."""
+    with _own_default_socket(), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def runtime():
+    """The folder of this test's default socket. A daemon that starts there is stopped after it."""
+    with _own_default_socket() as folder:
+        yield folder
 
 
 @pytest.fixture(scope="session")

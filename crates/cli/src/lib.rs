@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod launch;
 mod serve;
 mod status;
 mod stop;
@@ -35,6 +36,8 @@ enum Command {
     #[command(hide = true)]
     Worker,
     #[command(hide = true)]
+    Launch(launch::Args),
+    #[command(hide = true)]
     DemoTrainer(demo::trainer::Args),
 }
 
@@ -50,11 +53,12 @@ pub fn main(args: Vec<OsString>, program: Vec<OsString>) -> u8 {
     let program = Program(program);
     let result = match command {
         Command::Demo(args) => demo::run(args, &program),
-        Command::Serve(args) => logging(|| serve::run(args, &program)),
+        Command::Serve(args) => logging(args.trim_log, || serve::run(args, &program)),
         Command::Status(args) => status::run(args),
         Command::Stop(args) => stop::run(args),
         Command::Bench(args) => bench::run(args, &program),
-        Command::Worker => logging(worker::run),
+        Command::Worker => logging(false, worker::run),
+        Command::Launch(args) => launch::run(args, &program),
         Command::DemoTrainer(args) => demo::trainer::run(args),
     };
     let Err(error) = result else { return 0 };

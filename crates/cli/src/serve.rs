@@ -19,6 +19,9 @@ pub struct Args {
     /// Leave after this long without a trainer [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     idle: Option<Duration>,
+    /// Standard error is a file opened for reading and appending, to be kept short
+    #[arg(long, hide = true)]
+    pub trim_log: bool,
 }
 
 /// Zero is refused: the daemon would leave before its first trainer could attach.

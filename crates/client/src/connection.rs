@@ -1,20 +1,24 @@
 //! A trainer's connection to the daemon.
 
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringfeed_protocol::link::{Link, LinkError, Receiver};
 use ringfeed_protocol::message::{Attach, FromTrainer, ToTrainer};
+use ringfeed_protocol::printable;
 use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 use ringfeed_protocol::spec::Origin;
 
 use crate::Error;
 use crate::lease::Outbox;
+use crate::start::start;
 
 const RETRY: Duration = Duration::from_millis(10);
 
-/// With no socket named, nobody has promised a daemon; this is only for one that is just starting.
-const UNNAMED_WAIT: Duration = Duration::from_secs(2);
+/// A daemon that has to be started gets this long, even with a timeout of zero.
+const TIME_TO_START: Duration = Duration::from_secs(2);
 
 /// Decides whether a wait goes on, so that Python can run its signal handlers.
 pub struct Patience<'a>(Option<&'a mut dyn FnMut() -> bool>);
@@ -49,62 +53,143 @@ pub struct Connection {
     ended: Option<Error>,
 }
 
+/// Where to read what became of the daemon.
+fn see_log(socket: &SocketPath) -> String {
+    match socket.named {
+        true => "see its log".into(),
+        false => {
+            let log = printable(&socket.log().to_string_lossy());
+            format!("see its log, which is {log} if a loader started it")
+        }
+    }
+}
+
 fn explain(socket: &SocketPath, error: &LinkError) -> Error {
     Error::Daemon(match error {
-        LinkError::Closed => format!("the daemon at {socket} has died; see its log"),
+        LinkError::Closed => format!("the daemon at {socket} has died; {}", see_log(socket)),
         other => format!("cannot talk to the daemon at {socket}: {other}"),
     })
 }
 
+/// How one try to attach went wrong.
+enum Miss {
+    /// The daemon ended before it had taken the trainer on, as an idle one may at any moment.
+    Left(Error),
+    Failed(Error),
+}
+
+impl From<Error> for Miss {
+    fn from(error: Error) -> Miss {
+        Miss::Failed(error)
+    }
+}
+
+/// The time that has gone into attaching, and how much may.
+#[derive(Clone, Copy)]
+struct Clock {
+    start: Instant,
+    limit: Duration,
+}
+
+impl Clock {
+    fn is_up(self) -> bool {
+        self.start.elapsed() >= self.limit
+    }
+}
+
+/// Connects as soon as something listens. On the default socket, it sees to it that something does.
+fn reach(
+    socket: &SocketPath,
+    clock: Clock,
+    patience: &mut Patience<'_>,
+) -> Result<UnixStream, Error> {
+    let absent = || {
+        Error::Daemon(match socket.named {
+            true => format!("no daemon is listening on {socket}; start one with `ringfeed serve`"),
+            false => {
+                let (limit, advice) = (clock.limit.as_secs_f64(), see_log(socket));
+                format!("no daemon has started on {socket} within {limit:.1} s; {advice}")
+            }
+        })
+    };
+    loop {
+        match socket.connect() {
+            Ok(stream) => return Ok(stream),
+            Err(error) if nobody_listens(&error) && clock.is_up() => return Err(absent()),
+            Err(error) if nobody_listens(&error) && !socket.named => {
+                start(socket, &mut || {
+                    if clock.is_up() { Err(absent()) } else { patience.check() }
+                })?;
+            }
+            Err(error) if nobody_listens(&error) => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock && !clock.is_up() => {}
+            Err(error) => {
+                return Err(Error::Daemon(format!("cannot connect to {socket}: {error}")));
+            }
+        }
+        std::thread::sleep(RETRY);
+        patience.check()?;
+    }
+}
+
+/// Sends the request, and waits for the daemon's first sign of life.
+fn greet(
+    socket: &SocketPath,
+    link: &mut Link<FromTrainer, ToTrainer>,
+    request: &FromTrainer,
+    clock: Clock,
+    patience: &mut Patience<'_>,
+) -> Result<(), Miss> {
+    let fault = |error| match error {
+        LinkError::Closed => Miss::Left(explain(socket, &error)),
+        _ => Miss::Failed(explain(socket, &error)),
+    };
+    link.sender.send(request).map_err(fault)?;
+    // A live daemon gets a moment to answer, even with a timeout of zero.
+    let limit = clock.limit.max(clock.start.elapsed() + Duration::from_secs(1));
+    loop {
+        // If the daemon has hung up, its last words say why.
+        let is_sent = link.sender.flush().unwrap_or(true);
+        match link.receiver.try_recv().map_err(fault)? {
+            Some(ToTrainer::Welcome) => return link.accept_rings().map_err(fault),
+            Some(last @ ToTrainer::Stopping) => {
+                return Err(Miss::Left(unexpected(socket, last, None)));
+            }
+            Some(other) => return Err(unexpected(socket, other, None).into()),
+            None if clock.start.elapsed() > limit => {
+                let waited = clock.start.elapsed().as_secs_f64();
+                let why = format!("the daemon at {socket} did not answer within {waited:.1} s");
+                return Err(Error::Daemon(why).into());
+            }
+            None => {
+                let nap = if is_sent { Patience::INTERVAL } else { Duration::from_millis(1) };
+                link.receiver.wait(Some(nap), None).map_err(fault)?;
+                patience.check()?;
+            }
+        }
+    }
+}
+
 impl Connection {
-    /// Connects, asks for a stream, and waits for the daemon's first sign of life.
+    /// Connects and asks for a stream. With no socket named, it starts a daemon if need be.
     pub fn open(
         socket: SocketPath,
         attach: Attach,
         timeout: Duration,
         patience: &mut Patience<'_>,
     ) -> Result<Connection, Error> {
-        let start = Instant::now();
-        let to_appear = if socket.named { timeout } else { timeout.min(UNNAMED_WAIT) };
-        let stream = loop {
-            let error = match socket.connect() {
-                Ok(stream) => break stream,
-                Err(error) => error,
-            };
-            let may_pass = nobody_listens(&error) || error.kind() == std::io::ErrorKind::WouldBlock;
-            if may_pass && start.elapsed() < to_appear {
-                std::thread::sleep(RETRY);
-                patience.check()?;
-            } else if nobody_listens(&error) {
-                let advice = "start one with `ringfeed serve`";
-                return Err(Error::Daemon(format!("no daemon is listening on {socket}; {advice}")));
-            } else {
-                return Err(Error::Daemon(format!("cannot connect to {socket}: {error}")));
+        let limit = if socket.named { timeout } else { timeout.max(TIME_TO_START) };
+        let clock = Clock { start: Instant::now(), limit };
+        let request = FromTrainer::Attach(attach);
+        let link = loop {
+            let mut link = Link::new(reach(&socket, clock, patience)?);
+            match greet(&socket, &mut link, &request, clock, patience) {
+                Ok(()) => break link,
+                Err(Miss::Left(_)) if !socket.named && !clock.is_up() => std::thread::sleep(RETRY),
+                Err(Miss::Left(error) | Miss::Failed(error)) => return Err(error),
             }
+            patience.check()?;
         };
-        let mut link = Link::new(stream);
-        let fault = |error| explain(&socket, &error);
-        link.sender.send(&FromTrainer::Attach(attach)).map_err(fault)?;
-        // A live daemon gets a moment to answer, even with a timeout of zero.
-        let to_answer = timeout.max(start.elapsed() + Duration::from_secs(1));
-        loop {
-            // If the daemon has hung up, its last words say why.
-            let is_sent = link.sender.flush().unwrap_or(true);
-            match link.receiver.try_recv().map_err(fault)? {
-                Some(ToTrainer::Welcome) => break link.accept_rings().map_err(fault)?,
-                Some(other) => return Err(unexpected(&socket, other, None)),
-                None if start.elapsed() > to_answer => {
-                    let waited = start.elapsed().as_secs_f64();
-                    let why = format!("the daemon at {socket} did not answer within {waited:.1} s");
-                    return Err(Error::Daemon(why));
-                }
-                None => {
-                    let limit = if is_sent { Patience::INTERVAL } else { Duration::from_millis(1) };
-                    link.receiver.wait(Some(limit), None).map_err(fault)?;
-                    patience.check()?;
-                }
-            }
-        }
         let outbox = Arc::new(Outbox::new(link.sender));
         Ok(Connection { socket, receiver: link.receiver, outbox, origin: None, ended: None })
     }

@@ -21,6 +21,7 @@ mod launcher;
 mod lease;
 mod loader;
 mod spec;
+mod start;
 mod stats;
 
 pub use batch::Batch;
@@ -40,4 +41,5 @@ pub mod internal {
 
     pub use crate::batch::RawColumn;
     pub use crate::connection::Patience;
+    pub use crate::start::set_program;
 }

@@ -1,7 +1,9 @@
 //! Where a daemon's socket is, and connecting to it.
 
+use std::fs::DirBuilder;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
@@ -37,8 +39,7 @@ fn default_path() -> PathBuf {
 }
 
 /// Whether `path` exists and belongs to this user. A link is not followed.
-pub fn is_own(path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
+fn is_own(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.uid() == geteuid().as_raw())
 }
 
@@ -65,6 +66,22 @@ impl SocketPath {
     /// The folder that holds the socket.
     pub fn folder(&self) -> &Path {
         self.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+    }
+
+    /// Makes the folder if it is missing. Anyone could have made the default one, so that is checked.
+    pub fn make_folder(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.folder())?;
+        if !self.named && !is_own(self.folder()) {
+            return Err(io::Error::other(
+                "its folder belongs to another user; set XDG_RUNTIME_DIR, or name a socket",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The log of a daemon that a loader has started.
+    pub fn log(&self) -> PathBuf {
+        self.path.with_extension("log")
     }
 
     /// Names the daemon's status page, however the path is spelt.

@@ -1,4 +1,4 @@
-"""The `ringfeed` command, as the wheel installs it."""
+"""The `ringfeed` command, as the wheel installs it and as loaders start it."""
 
 import os
 import signal
@@ -12,3 +12,11 @@ def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.main(sys.argv[1:], [sys.executable, os.path.abspath(sys.argv[0])])
+
+
+def start_daemons_from_here() -> None:
+    """Makes loaders start this installation's daemon, whatever is on PATH."""
+    script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.py")
+    # The executable of a frozen program is no Python: it would run the trainer again.
+    if sys.executable and not getattr(sys, "frozen", False) and os.path.isfile(script):
+        _native.set_program([sys.executable, script])

@@ -14,6 +14,12 @@ fn main(py: Python<'_>, args: Vec<OsString>, program: Vec<OsString>) -> u8 {
     py.detach(|| ringfeed_cli::main(args, program))
 }
 
+/// Sets the words with which loaders run the `ringfeed` command to start a daemon.
+#[pyfunction]
+fn set_program(words: Vec<OsString>) {
+    ringfeed::internal::set_program(words);
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -21,7 +27,7 @@ mod _native {
         arrays::token_mask,
         errors::{DaemonError, Error, SampleError, SpecError},
         loader::{Loop, Spec, Stream},
-        main,
+        main, set_program,
     };
 
     #[pymodule_export]

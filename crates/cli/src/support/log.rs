@@ -1,7 +1,10 @@
 //! The daemon's log. A thread of its own writes it, so that a pipe which nobody reads costs lines
 //! and never stops the event loop.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -13,6 +16,7 @@ use super::Result;
 
 const QUEUED_LINES: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_millis(500);
+const FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 struct Queue {
@@ -34,11 +38,27 @@ impl Write for Queue {
     }
 }
 
-/// Runs `work` with its logs going to standard error.
-pub fn logging(work: impl FnOnce() -> Result) -> Result {
+/// Cuts a log file that has outgrown `FILE_BYTES` down to its newest lines. It stays the same file,
+/// since workers append to it too.
+fn trim(mut file: &File) -> io::Result<()> {
+    let length = file.metadata()?.len();
+    if length <= FILE_BYTES {
+        return Ok(());
+    }
+    let mut kept = vec![0; FILE_BYTES as usize / 8];
+    file.read_exact_at(&mut kept, length - FILE_BYTES / 8)?;
+    let first_line = kept.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+    file.set_len(0)?;
+    file.write_all(&kept[first_line..])
+}
+
+/// Runs `work` with its logs going to standard error, which it keeps short if `trims` is set.
+pub fn logging(trims: bool, work: impl FnOnce() -> Result) -> Result {
     let ((lines, queued), (finish, finished)) = (mpsc::sync_channel(QUEUED_LINES), mpsc::channel());
     let queue = Queue { lines, lost: Arc::default() };
     let (lost, writer) = (Arc::clone(&queue.lost), queue.clone());
+    let file =
+        trims.then(|| io::stderr().as_fd().try_clone_to_owned()).transpose()?.map(File::from);
     // A thread inherits the mask, and this one must never be given a signal.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     std::thread::spawn(move || {
@@ -47,6 +67,7 @@ pub fn logging(work: impl FnOnce() -> Result) -> Result {
                 line.extend(format!("{count} lines of this log were lost, unread\n").bytes());
             }
             let _ = io::stderr().write_all(&line);
+            let _ = file.as_ref().map(trim);
         }
         finish.send(())
     });

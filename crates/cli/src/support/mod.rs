@@ -38,7 +38,7 @@ pub struct Resources {
     pub memory: Option<u64>,
 }
 
-fn memory(text: &str) -> std::result::Result<u64, String> {
+pub fn memory(text: &str) -> std::result::Result<u64, String> {
     parse_size(text).and_then(check_memory)
 }
 
@@ -50,10 +50,15 @@ impl Program {
         self.0.iter().cloned().chain([subcommand.into()]).collect()
     }
 
-    /// A child process that is told to stop if this one dies.
-    pub fn child(&self, subcommand: &str) -> Command {
+    pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]).arg(subcommand);
+        command
+    }
+
+    /// A child process that is told to stop if this one dies.
+    pub fn child(&self, subcommand: &str) -> Command {
+        let mut command = self.command(subcommand);
         let parent = getpid();
         let tie = move || {
             // Until the exec, this process's own handler would swallow the signal.

@@ -1,15 +1,15 @@
 //! The listening socket: claiming its path, and giving it up again.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::epoll::Epoll;
-use ringfeed_protocol::socket::{SocketPath, is_own, nobody_listens};
+use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 
 use super::Token;
 
@@ -38,10 +38,7 @@ impl Listener {
     }
 
     fn claim(socket: &SocketPath) -> io::Result<Listener> {
-        DirBuilder::new().recursive(true).mode(0o700).create(socket.folder())?;
-        if !socket.named && !is_own(socket.folder()) {
-            return Err(io::Error::other("its folder belongs to another user; pass --socket"));
-        }
+        socket.make_folder()?;
         let _lock = lock_folder(socket);
         let path = socket.path();
         if let Ok(found) = path.symlink_metadata() {
