@@ -22,13 +22,13 @@ pub struct Batch {
     epoch: u64,
     /// The slot's first byte, which `memory` keeps alive. Every column lies inside the slot.
     start: *mut u8,
-    _memory: Memory,
+    memory: Memory,
 }
 
 #[derive(Debug)]
 #[expect(dead_code, reason = "the fields are there to be dropped")]
 enum Memory {
-    Slot(Arc<Segment>, Hold),
+    Slot(Arc<Segment>, Arc<Hold>),
     Copy(Vec<Block>),
 }
 
@@ -58,7 +58,7 @@ impl Batch {
     pub(crate) fn in_slot(
         segment: Arc<Segment>,
         place: Place,
-        hold: Hold,
+        hold: impl Into<Arc<Hold>>,
         outputs: &Arc<[Output]>,
         epoch: u64,
     ) -> Option<Batch> {
@@ -66,7 +66,7 @@ impl Batch {
         // SAFETY: the daemon does not write to a slot between publishing it and its release.
         let header = Header::read(unsafe { segment.bytes(place.range()) }?, outputs)?;
         let outputs = Arc::clone(outputs);
-        Some(Batch { header, outputs, epoch, start, _memory: Memory::Slot(segment, hold) })
+        Some(Batch { header, outputs, epoch, start, memory: Memory::Slot(segment, hold.into()) })
     }
 
     /// The same batch in memory of its own, with its slot released.
@@ -77,7 +77,7 @@ impl Batch {
         // SAFETY: the slot has `len` bytes, since every column lies in it, and so has the new
         // allocation. The vector stays empty: it only owns the memory, and never reads it.
         unsafe { start.copy_from_nonoverlapping(self.start, len) };
-        Batch { start, _memory: Memory::Copy(copy), ..self }
+        Batch { start, memory: Memory::Copy(copy), ..self }
     }
 
     /// The number of real rows. Padding rows come after them.
@@ -201,6 +201,15 @@ impl Batch {
     #[doc(hidden)]
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// The segment that its slot is in, unless it is a copy.
+    #[doc(hidden)]
+    pub fn segment(&self) -> Option<&Arc<Segment>> {
+        match &self.memory {
+            Memory::Slot(segment, _) => Some(segment),
+            Memory::Copy(_) => None,
+        }
     }
 
     #[doc(hidden)]

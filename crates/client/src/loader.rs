@@ -43,6 +43,8 @@ pub struct Loader {
     /// Batches that the daemon has sent, and how many it had when it was last told so.
     seen: u64,
     told: u64,
+    /// The next item, if `peek` has read it.
+    ahead: Option<(Ready, Arc<Hold>)>,
     stats: Stats,
 }
 
@@ -133,6 +135,7 @@ impl Loader {
             seeks: 0,
             seen: 0,
             told: 0,
+            ahead: None,
             stats: Stats::default(),
         })
     }
@@ -189,7 +192,10 @@ impl Loader {
     }
 
     /// The next `Ready` that is still wanted, if it has come.
-    fn try_ready(&mut self) -> Result<Option<(Ready, Hold)>, Error> {
+    fn try_ready(&mut self) -> Result<Option<(Ready, Arc<Hold>)>, Error> {
+        if let Some(ahead) = self.ahead.take().filter(|(ready, _)| ready.seeks == self.seeks) {
+            return self.connection.check().map(|()| Some(ahead));
+        }
         while let Some(message) = self.connection.try_recv()? {
             match message {
                 ToTrainer::Segment(id) => {
@@ -203,7 +209,7 @@ impl Loader {
                     self.seen += 1;
                     let hold = Hold::new(ready.lease, ready.slots, &self.connection.outbox);
                     if ready.seeks == self.seeks {
-                        return Ok(Some((ready, hold)));
+                        return Ok(Some((ready, Arc::new(hold))));
                     }
                 }
                 other => return Err(self.connection.unexpected(other)),
@@ -222,7 +228,7 @@ impl Loader {
         waited
     }
 
-    fn take(&mut self, ready: Ready, hold: Hold) -> Result<Option<Batch>, Error> {
+    fn take(&mut self, ready: Ready, hold: Arc<Hold>) -> Result<Option<Batch>, Error> {
         let Ready { lease, epoch, ends_epoch, dropped, slots, delivery, .. } = ready;
         let broken = || LinkError::Malformed("a batch is not the one that was due".into());
         if epoch != self.position.0 {
@@ -249,12 +255,16 @@ impl Loader {
             .and_then(|at| Batch::in_slot(at, place, hold, &self.outputs, epoch))
             .filter(|batch| batch.header().generation == lease.generation)
             .ok_or_else(|| self.connection.fail(&broken()))?;
-        // A quarter of the ring, and one slot at least, is kept for loading.
-        if self.connection.outbox.held() > slots * 3 / 4 {
+        if self.is_crowded(slots) {
             self.stats.copied_batches += 1;
             return Ok(Some(batch.into_copy()));
         }
         Ok(Some(batch))
+    }
+
+    /// A quarter of the ring, and one slot at least, is kept for loading.
+    fn is_crowded(&self, slots: usize) -> bool {
+        self.connection.outbox.held() > slots * 3 / 4
     }
 }
 
@@ -282,6 +292,7 @@ impl Loader {
     pub fn close(&mut self) {
         self.connection.close();
         self.segments.clear();
+        self.ahead = None;
     }
 
     /// Whether the epoch that was started has batches left.
@@ -301,6 +312,18 @@ impl Loader {
             self.current = None;
         }
         next
+    }
+
+    /// The batch that `poll` will return next, if it is there and can stay in its slot. Nothing is
+    /// counted, and an error is left for `poll`: a failed connection repeats it.
+    pub fn peek(&mut self) -> Option<Batch> {
+        let epoch = self.current?;
+        self.ahead = self.try_ready().ok()?;
+        let (ready, hold) = self.ahead.as_ref()?;
+        let Delivery::Batch { slot, .. } = ready.delivery else { return None };
+        let segment = Arc::clone(self.segments.get(&slot.segment)?);
+        Batch::in_slot(segment, slot, Arc::clone(hold), &self.outputs, epoch)
+            .filter(|_| !self.is_crowded(ready.slots))
     }
 
     pub fn outputs(&self) -> &[Output] {

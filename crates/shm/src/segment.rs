@@ -52,6 +52,12 @@ impl Segment {
         Ok(Segment(MmapRaw::map_raw(fd)?))
     }
 
+    /// Where the whole segment is mapped.
+    pub fn addresses(&self) -> Range<usize> {
+        let start = self.0.as_ptr().addr();
+        start..start + self.0.len()
+    }
+
     /// The address of `range`, if it lies inside the segment. The segment starts on a page.
     #[inline]
     pub fn pointer(&self, range: &Range<usize>) -> Option<*mut u8> {
