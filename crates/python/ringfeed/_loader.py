@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import operator
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any, Literal, NoReturn
 
-from ringfeed import _native, _spec
-from ringfeed._batch import Batch
+from ringfeed import _framework, _native, _ranks, _spec
+from ringfeed._batch import Batch, assemble
 
 _log = logging.getLogger("ringfeed")
 
@@ -23,11 +22,13 @@ class Loader:
         spec: The stream's spec. Relative paths start at the working directory.
         rank, world_size: Both or neither. By default they are those of an initialised
             `torch.distributed`, else `RANK` and `WORLD_SIZE`, else Slurm's, else 0 and 1.
+        group: A torch process group to take the rank and the world size from instead.
         job: Names the job, whose ranks share one listing of the data. By default a job is the
             children of one process, or one Slurm step.
         socket: The daemon's socket. By default `RINGFEED_SOCKET`, else the user's own.
         timeout: Seconds to wait for the daemon to appear. It does not limit a slow batch.
         framework: The kind of array that batches hold.
+        device: Where batches are delivered, such as "cuda:1", for torch and JAX.
     """
 
     def __init__(
@@ -36,20 +37,21 @@ class Loader:
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: object = None,
         job: str | None = None,
         socket: str | PathLike[str] | None = None,
         timeout: float = 60.0,
-        framework: Literal["numpy"] = "numpy",
+        framework: Literal["numpy", "torch", "jax"] = "numpy",
+        device: object = None,
     ) -> None:
-        if framework != "numpy":
-            raise _native.SpecError(f'framework must be "numpy", not {framework!r}')
+        self._form = _framework.choose(framework, device)
         if timeout is None or not timeout >= 0:
             raise _native.SpecError(f"timeout must be 0 or more seconds, or inf, not {timeout!r}")
         if not isinstance(spec, _native.Spec):
             spec = _native.Spec.from_json(_spec.to_json(spec))
-        given = _given_rank(rank, world_size)
-        from_torch = None if given else _torch_rank()
-        self._stream = _native.Stream(spec, given or from_torch, job, socket, timeout)
+        given = _given_rank(rank, world_size, group)
+        from_torch = None if given else _ranks.of_world()
+        self._stream = _native.Stream(spec, given or from_torch, job, socket, timeout, self._form)
         if not given:
             rank, world_size, origin = self._stream.rank()
             origin = "torch.distributed" if from_torch else origin
@@ -70,7 +72,7 @@ class Loader:
         return cls(_native.Spec.named(stream), **options)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _Epoch(self._stream)
+        return self._form.deliver(_Epoch(self._stream))
 
     def __len__(self) -> int:
         """The batches of this epoch on this rank. With `batch.sizes`, each chunk counts."""
@@ -111,6 +113,7 @@ class Loader:
     def close(self) -> None:
         """Detaches from the daemon. Batches that are still held stay valid."""
         self._stream.close()
+        self._form.close()
 
     def __enter__(self) -> Loader:
         return self
@@ -140,7 +143,12 @@ class _Epoch(Iterator[Batch]):
         parts = self._stream.next(self._loop)
         if parts is None:
             raise StopIteration
-        return Batch(*parts)
+        return assemble(*parts)
+
+    def peek(self) -> Batch | None:
+        """The batch that `next` will return, if it has come. The loop does not move."""
+        parts = self._stream.peek(self._loop) if self._loop else None
+        return None if parts is None else assemble(*parts)
 
 
 def _known(count: int | None) -> int:
@@ -155,17 +163,11 @@ def _whole(name: str, value: int, bits: int) -> int:
     return value
 
 
-def _given_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+def _given_rank(rank: int | None, world_size: int | None, group: object) -> tuple[int, int] | None:
     if rank is None and world_size is None:
-        return None
+        return None if group is None else _ranks.of_group(group)
+    if group is not None:
+        raise _native.SpecError("give group, or rank and world_size, but not both")
     if rank is None or world_size is None:
         raise _native.SpecError("give rank and world_size together, or neither")
     return _whole("rank", rank, 32), _whole("world_size", world_size, 32)
-
-
-def _torch_rank() -> tuple[int, int] | None:
-    # A process that has not imported it cannot have initialised it.
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None

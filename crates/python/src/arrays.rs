@@ -1,10 +1,11 @@
-//! A batch as NumPy arrays.
+//! A batch as NumPy arrays, or as another framework's.
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
-use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods};
+use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
@@ -12,6 +13,7 @@ use ringfeed::internal::{FieldKind, Merge, Output, RawColumn, real_elements};
 use ringfeed::{Batch, DType};
 
 use crate::errors::raise;
+use crate::{dlpack, rings};
 
 /// A field up to this size is copied if another is at least eight times as large, so that keeping a
 /// batch's labels holds no slot.
@@ -19,13 +21,25 @@ const SMALL_FIELD: usize = 64 << 10;
 
 /// The base of every view of a slot. The slot returns to the ring when the last view dies.
 #[pyclass(frozen, module = "ringfeed._native")]
-struct Lease(Batch);
+struct Lease(Arc<Batch>);
+
+/// Which arrays batches hold, as `ringfeed._framework` has chosen.
+#[derive(FromPyObject)]
+pub struct Form {
+    /// Passed on to each `ringfeed.Batch`.
+    arrays: Py<PyAny>,
+    /// Makes an array of a DLPack capsule. Without it, the arrays are NumPy's.
+    from_dlpack: Option<Py<PyAny>>,
+    /// Small fields stay in the slot too where all are about to be copied to a device.
+    copies_small_fields: bool,
+}
 
 pub struct Schema {
     /// Each output's name, and its dtype unless it holds bytes.
     outputs: Vec<(Py<PyString>, Option<Py<PyArrayDescr>>)>,
     /// For each that holds samples: how they are merged, their rank, and their shape if it is fixed.
     forms: Py<PyDict>,
+    form: Form,
 }
 
 /// A merge as Python keeps it: the axis to concatenate along, or one of these.
@@ -51,8 +65,35 @@ pub fn token_mask(
     Ok(PyArray1::from_vec(py, mask))
 }
 
+/// A DLPack capsule of a contiguous array, or `None` if its dtype is none of ringfeed's. A field
+/// that is in a slot stays there, and any other array is copied.
+#[pyfunction]
+pub fn to_dlpack<'py>(
+    array: &Bound<'py, PyUntypedArray>,
+    dtype: &str,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let (py, descr) = (array.py(), array.dtype());
+    let Some(&dtype) = DType::ALL.iter().find(|known| known.name() == dtype) else {
+        return Ok(None);
+    };
+    if !array.is_c_contiguous()
+        || descr.itemsize() != dtype.size()
+        || descr.is_native_byteorder() == Some(false)
+    {
+        return Ok(None);
+    }
+    let base = array.getattr(pyo3::intern!(py, "base"))?;
+    let lease = base.cast::<Lease>().ok().map(|lease| &lease.get().0);
+    // SAFETY: the array is contiguous, with elements of this size, and lives through the call. If its
+    // base is a lease, it is a view of that batch.
+    unsafe {
+        let data = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
+        dlpack::capsule(py, data.cast(), dtype, array.shape(), lease).map(Some)
+    }
+}
+
 impl Schema {
-    pub fn new(py: Python<'_>, outputs: &[Output]) -> PyResult<Schema> {
+    pub fn new(py: Python<'_>, outputs: &[Output], form: Form) -> PyResult<Schema> {
         let forms = PyDict::new(py);
         let describe = |output: &Output| {
             let field = &output.field;
@@ -76,14 +117,19 @@ impl Schema {
         Ok(Schema {
             outputs: outputs.iter().map(describe).collect::<PyResult<_>>()?,
             forms: forms.unbind(),
+            form,
         })
     }
 
-    /// The arguments of `ringfeed.Batch`.
+    /// The arguments of `ringfeed._batch.assemble`.
     pub fn convert<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Bound<'py, PyTuple>> {
-        let lease = Bound::new(py, Lease(batch))?;
+        let lease = Bound::new(py, Lease(Arc::new(batch)))?;
         let (batch, header) = (&lease.get().0, lease.get().0.header());
         let largest = batch.raw_columns().map(|raw| raw.len).max().unwrap_or(0);
+        let small = if self.form.copies_small_fields { SMALL_FIELD.min(largest / 8) } else { 0 };
+        if let (Some(_), Some(segment)) = (&self.form.from_dlpack, batch.segment()) {
+            rings::note(py, segment);
+        }
         let (fields, extents) = (PyDict::new(py), PyDict::new(py));
         for ((name, dtype), raw) in self.outputs.iter().zip(batch.raw_columns()) {
             let value = match dtype {
@@ -91,10 +137,18 @@ impl Schema {
                 Some(dtype) if raw.column.shape.is_empty() => {
                     array(dtype.bind(py), &raw, None)?.call_method0("item")?
                 }
-                Some(dtype) => {
-                    let is_small = raw.len <= SMALL_FIELD.min(largest / 8);
-                    array(dtype.bind(py), &raw, (!is_small).then_some(&lease))?
-                }
+                Some(dtype) => match &self.form.from_dlpack {
+                    None => array(dtype.bind(py), &raw, (raw.len > small).then_some(&lease))?,
+                    Some(from_dlpack) => {
+                        let (column, lease) = (raw.column, (raw.len > small).then_some(batch));
+                        // SAFETY: the header was checked, so `raw` is a contiguous array of this
+                        // shape and dtype in the batch's memory.
+                        let capsule = unsafe {
+                            dlpack::capsule(py, raw.data, column.dtype, &column.shape, lease)
+                        }?;
+                        from_dlpack.bind(py).call1((capsule,))?
+                    }
+                },
                 None => {
                     let mut rows = batch.bytes(name.to_str(py)?).map_err(raise)?;
                     rows.resize(rows.len().max(header.rows), b"");
@@ -124,6 +178,7 @@ impl Schema {
             step,
             last_chunk,
             step_elements,
+            &self.form.arrays,
         )
             .into_pyobject(py)
     }

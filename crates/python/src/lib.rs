@@ -1,8 +1,10 @@
 //! `ringfeed._native`: the client and the command, for the Python package to wrap.
 
 mod arrays;
+mod dlpack;
 mod errors;
 mod loader;
+mod rings;
 
 use std::ffi::OsString;
 
@@ -24,10 +26,12 @@ fn set_program(words: Vec<OsString>) {
 mod _native {
     #[pymodule_export]
     use super::{
-        arrays::token_mask,
+        arrays::{to_dlpack, token_mask},
         errors::{DaemonError, Error, SampleError, SpecError},
         loader::{Loop, Spec, Stream},
-        main, set_program,
+        main,
+        rings::{Ring, ring_at},
+        set_program,
     };
 
     #[pymodule_export]

@@ -11,7 +11,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use ringfeed::internal::Patience;
 use ringfeed::{Batch, Loader};
 
-use crate::arrays::Schema;
+use crate::arrays::{Form, Schema};
 use crate::errors::{DaemonError, Error, SpecError, raise};
 
 #[pyclass(frozen, module = "ringfeed._native")]
@@ -113,6 +113,7 @@ impl Stream {
         job: Option<String>,
         socket: Option<PathBuf>,
         timeout: f64,
+        form: Form,
     ) -> PyResult<Stream> {
         let timeout = Duration::try_from_secs_f64(timeout).unwrap_or(Duration::MAX);
         let mut builder = Loader::builder(spec.0.clone()).timeout(timeout);
@@ -131,7 +132,7 @@ impl Stream {
         signalled?;
         let loader = connected.map_err(raise)?;
         Ok(Stream {
-            schema: Schema::new(py, loader.outputs())?,
+            schema: Schema::new(py, loader.outputs(), form)?,
             loader: FairMutex::new(loader),
             pid: std::process::id(),
         })
@@ -156,6 +157,13 @@ impl Stream {
             py.check_signals()?;
             batch = self.detached(py, |loader| this.poll(loader, Patience::INTERVAL))??;
         }
+    }
+
+    /// What `next` will return, if that is a batch and has come. The loop does not move.
+    fn peek<'py>(&self, py: Python<'py>, this: &Loop) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let peek =
+            |loader: &mut Loader| (loader.loop_number() == this.number).then(|| loader.peek());
+        self.with(py, peek)?.flatten().map(|batch| self.schema.convert(py, batch)).transpose()
     }
 
     fn set_epoch(&self, py: Python<'_>, epoch: u64) -> PyResult<()> {
