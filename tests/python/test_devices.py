@@ -260,6 +260,16 @@ def test_an_object_that_moves_itself_holds_its_slot_too(gpu, daemon, spec):
     assert (len(gpu.pinned), len(rings())) == (0, before)
 
 
+@EITHER
+def test_a_ring_is_not_pinned_while_the_user_has_a_view_of_it(gpu, loader, spec, ahead):
+    batches = loader(spec, framework="torch")
+    items = ((b["x"], b["x"].numpy() if b.step >= 3 else "text") for b in batches)
+    for step, (_, rest) in enumerate(deliver(items, "cuda", False, ahead=ahead)):
+        assert isinstance(rest, str) or not gpu.pinned
+        assert gpu.pinned or step >= 2
+    assert (step, gpu.from_pinned) == (59, 4)
+
+
 class Flaky:
     """Yields tensors of 0 to 4, but raises in place of 2."""
 

@@ -154,6 +154,13 @@ def test_a_jitted_function_takes_batches_and_is_traced_once(loader, tmp_path):
     assert len(traces) == 1
 
 
+def test_jax_arrays_are_not_tied_to_the_cpu_where_there_is_an_accelerator(padded, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    batch = padded(framework="jax")
+    assert (batch["tokens"].committed, batch.mask.committed) == (False, False)
+    assert about(batch) == about(padded())
+
+
 def test_jax_delivers_to_the_device_that_is_named(daemon, tmp_path):
     code = """
 import jax

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from ringfeed._framework import Arrays
+    from ringfeed._framework import Arrays, Device
 
+_blank = object.__new__
 _listed = threading.local()
 """`batch` is a weak reference to the batch whose items this thread asked for last."""
 
@@ -69,7 +70,7 @@ class Batch(MutableMapping[str, Any]):
         was just listed, the result is that batch with new values; otherwise it is a plain dict.
         """
         if fields is None:
-            return object.__new__(cls)
+            return _blank(cls)
         if isinstance(fields, Batch):
             return fields.__copy__()
         fields = dict(fields)
@@ -85,7 +86,7 @@ class Batch(MutableMapping[str, Any]):
         return self._arrays.adopt("indices", self._indices)
 
     @indices.setter
-    def indices(self, indices: NDArray[np.int64]) -> None:
+    def indices(self, indices: Any) -> None:
         self._indices = indices
 
     @property
@@ -116,7 +117,7 @@ class Batch(MutableMapping[str, Any]):
         mask = _native.token_mask(self._forms[field][0], shape, rows).reshape(shape)
         return self._arrays.adopt("token_mask", mask)
 
-    def to(self, device: Any, non_blocking: bool = False) -> Batch:
+    def to(self, device: Device, non_blocking: bool = False) -> Batch:
         """This batch on a device of its framework. NumPy arrays become torch's, or JAX's.
 
         With `non_blocking`, a copy to a GPU may still be running, and holds the slot until it ends.
@@ -125,20 +126,9 @@ class Batch(MutableMapping[str, Any]):
 
     def _with(self, fields: dict[str, Any], arrays: Arrays) -> Batch:
         """The same rows, with other values."""
-        return assemble(
-            fields,
-            self._forms,
-            self._extents,
-            self._indices,
-            self._sources,
-            self.count,
-            self._rows,
-            self.epoch,
-            self.step,
-            self.last_chunk,
-            self.step_elements,
-            arrays,
-        )
+        rows = self._forms, self._extents, self._indices, self._sources, self.count, self._rows
+        step = self.epoch, self.step, self.last_chunk, self.step_elements
+        return assemble((fields, *rows, *step, arrays))
 
     def _shapes(self, field: str) -> NDArray[np.int64]:
         """Each real row's shape before padding."""
@@ -189,32 +179,21 @@ def _outline(fields: dict[str, Any]) -> list[tuple[str, tuple[int, ...]]]:
     return [(name, tuple(getattr(value, "shape", ()))) for name, value in fields.items()]
 
 
-def assemble(
-    fields: dict[str, Any],
-    forms: dict[str, tuple[int, int, list[int] | None]],
-    extents: dict[str, NDArray[np.int64]],
-    indices: NDArray[np.int64],
-    sources: NDArray[np.int64] | None,
-    count: int,
-    rows: int,
-    epoch: int,
-    step: int,
-    last_chunk: bool,
-    step_elements: int | None,
-    arrays: Arrays,
-) -> Batch:
+def assemble(parts: tuple[Any, ...]) -> Batch:
     """A batch of the parts that the extension module returns."""
-    batch = object.__new__(Batch)
-    batch._fields = fields
-    batch._forms = forms
-    batch._extents = extents
-    batch._indices = indices
-    batch._sources = sources
-    batch._rows = rows
-    batch._arrays = arrays
-    batch.count = count
-    batch.epoch = epoch
-    batch.step = step
-    batch.last_chunk = last_chunk
-    batch.step_elements = step_elements
+    batch = _blank(Batch)
+    (
+        batch._fields,
+        batch._forms,
+        batch._extents,
+        batch._indices,
+        batch._sources,
+        batch.count,
+        batch._rows,
+        batch.epoch,
+        batch.step,
+        batch.last_chunk,
+        batch.step_elements,
+        batch._arrays,
+    ) = parts
     return batch

@@ -9,8 +9,10 @@ from __future__ import annotations
 import copy
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping, MutableMapping
+from numbers import Number
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,13 +25,25 @@ from ringfeed._device_cuda import Cuda
 _log = logging.getLogger("ringfeed")
 
 
-def _map(item: Any, act: Callable[[Any], Any]) -> Any:
-    """`item` with `act` applied to everything in it that has a method `to`."""
+_PLAIN = (str, bytes, Number, type(None), range, os.PathLike)
+"""Values that cannot hold a view of a ring."""
+
+
+def _can_call_cuda(pid: int) -> bool:
+    """A forked child has no context, and at exit torch is half gone and nothing needs undoing."""
+    return pid == os.getpid() and not sys.is_finalizing()
+
+
+def _map(item: Any, act: Callable[[Any], Any], left: set[type]) -> Any:
+    """`item` with `act` applied to everything in it that has a method `to`.
+
+    `left` gains the types of the values that stay as they are.
+    """
     if callable(getattr(type(item), "to", None)):
         moved = act(item)
         return item if moved is None else moved
     if isinstance(item, Mapping):
-        values = {key: _map(value, act) for key, value in item.items()}
+        values = {key: _map(value, act, left) for key, value in item.items()}
         if type(item) is dict:
             return values
         if isinstance(item, MutableMapping):
@@ -42,18 +56,19 @@ def _map(item: Any, act: Callable[[Any], Any]) -> Any:
         except TypeError:
             return values
     if isinstance(item, list | tuple):
-        parts = [_map(part, act) for part in item]
+        parts = [_map(part, act, left) for part in item]
         if isinstance(item, list):
             item = copy.copy(item)
             item[:] = parts
             return item
         return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
+    left.add(type(item))
     return item
 
 
 def move(item: Any, device: torch.device) -> Any:
     """`item` on `device`. Its copies have ended when this returns."""
-    return _map(item, lambda value: value.to(device))
+    return _map(item, lambda value: value.to(device), set())
 
 
 class _Pin:
@@ -64,8 +79,8 @@ class _Pin:
         self.refusal = cuda.register(ring.start, ring.size)
         self._pid = 0 if self.refusal else os.getpid()
 
-    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
-        if self._pid == getpid():
+    def __del__(self) -> None:
+        if _can_call_cuda(self._pid):
             self._cuda.unregister(self.ring.start)
 
 
@@ -98,11 +113,14 @@ class Transfer:
         self._held: list[object] = []
         self._made: list[torch.Tensor] = []
         self._event: Any = None
+        left: set[type] = set()
         try:
-            self._item = _map(item, self._copy)
+            self._item = _map(item, self._copy, left)
         finally:
             # If one copy fails, those before it are still running.
             self._event = cuda.mark()
+        self.leaves_views = not all(issubclass(kind, _PLAIN) for kind in left)
+        """Whether something that stays on the CPU may hold a view of a ring."""
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -138,14 +156,17 @@ class Transfer:
         self._cuda.hand_over(self._event, self._made)
         return self.take()
 
+    def holds_sources(self) -> bool:
+        return bool(self._held)
+
     def finish(self) -> None:
         """Waits for the copies, and lets go of their sources."""
         if self._held and self._event is not None:
             self._event.synchronize()
         self._held.clear()
 
-    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
-        if self._pid == getpid():
+    def __del__(self) -> None:
+        if _can_call_cuda(self._pid):
             self.finish()
 
 
@@ -161,7 +182,8 @@ def move_soon(item: Any, cuda: Cuda) -> Any:
         transfer.finish()
 
     item = transfer.take()
-    threading.Thread(target=finish, name="ringfeed-copy").start()
+    if transfer.holds_sources():
+        threading.Thread(target=finish, name="ringfeed-copy").start()
     return item
 
 
@@ -171,11 +193,19 @@ class Copier:
     def __init__(self, cuda: Cuda) -> None:
         self.cuda = cuda
         self._pins: dict[int, _Pin] = {}
+        self._may_pin = True
         self._has_warned = False
 
     def start(self, item: Any) -> Transfer:
         with self.cuda.aside():
-            return Transfer(item, self.cuda, self._pin)
+            transfer = Transfer(item, self.cuda, self._pin if self._may_pin else None)
+        if transfer.leaves_views and self._may_pin:
+            # The user may copy such a view, and from a pinned ring nothing would track that.
+            _log.info("batches hold objects that stay on the CPU, so their ring is not pinned")
+            self._may_pin = False
+            self.unpin()
+            transfer.finish()
+        return transfer
 
     def _pin(self, address: int) -> _Pin | None:
         ring = _native.ring_at(address)

@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ringfeed import _native
 
 if TYPE_CHECKING:
+    import jax
+    import torch
     from numpy.typing import NDArray
 
     from ringfeed._batch import Batch
+
+    Device: TypeAlias = str | int | torch.device | jax.Device
 
 
 class Arrays:
@@ -29,8 +33,8 @@ class Arrays:
     ) -> tuple[dict[str, Any], Arrays]:
         """The fields on `device`, and what kind of arrays they are there."""
         # NumPy has no devices, so the device says which framework is meant.
-        jax = sys.modules.get("jax")
-        framework = "jax" if jax and isinstance(device, jax.Device) else "torch"
+        imported = sys.modules.get("jax")
+        framework = "jax" if imported and isinstance(device, imported.Device) else "torch"
         return choose(framework, None).arrays.move(fields, device, non_blocking)
 
 

@@ -46,9 +46,13 @@ class JaxArrays(Arrays):
     def __init__(self, device: Any = None) -> None:
         self._device = device
 
-    def adopt(self, name: str, array: NDArray[Any]) -> Any:
-        array, device = _narrow(name, array), self._device
-        if device is None or device.platform == "cpu":
+    def adopt(self, name: str, array: Any) -> Any:
+        device = self._device
+        if not isinstance(array, np.ndarray):
+            return jax.device_put(array, device) if isinstance(array, jax.Array) else array
+        array = _narrow(name, array)
+        # A view is committed to the CPU, and would take the computation off JAX's accelerator.
+        if (jax.default_backend() if device is None else device.platform) == "cpu":
             capsule = _native.to_dlpack(array, array.dtype.name)
             if capsule is not None:
                 return jax.dlpack.from_dlpack(_Capsule(capsule), device=device)
@@ -59,12 +63,7 @@ class JaxArrays(Arrays):
         self, fields: dict[str, Any], device: Any, non_blocking: bool
     ) -> tuple[dict[str, Any], Arrays]:
         there = JaxArrays(_parse_device(device))
-        return {name: there.take(name, value) for name, value in fields.items()}, there
-
-    def take(self, name: str, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return self.adopt(name, value)
-        return jax.device_put(value, self._device) if isinstance(value, jax.Array) else value
+        return {name: there.adopt(name, value) for name, value in fields.items()}, there
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A device cannot be pickled, and JAX's own arrays leave theirs behind too.

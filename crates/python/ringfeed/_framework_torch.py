@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.dlpack import from_dlpack
 
 from ringfeed import _device_cuda
 from ringfeed._batch import Batch
@@ -18,13 +17,16 @@ from ringfeed._device import Peeking, parse_device
 from ringfeed._device_copy import Copier, move, move_soon
 from ringfeed._framework import Arrays, Epoch, Form
 
+# Given a capsule, the public function only calls the private one.
+_from_dlpack = getattr(torch._C, "_from_dlpack", torch.from_dlpack)  # type: ignore[attr-defined]
+
 
 @dataclass(frozen=True)
 class Tensors(Arrays):
     device: torch.device | None = None
 
     def adopt(self, name: str, array: NDArray[Any]) -> Any:
-        tensor = _from_numpy(array)
+        tensor = torch.as_tensor(array, device="cpu")
         if self.device is None:
             return tensor
         # CUDA has staged an array that is not pinned by the time that the call returns.
@@ -57,7 +59,7 @@ class _OnDevice(Form):
     """For a device that is copied to with no look ahead."""
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__(Tensors(), from_dlpack)
+        super().__init__(Tensors(), _from_dlpack)
         self._device = device
 
     def deliver(self, epoch: Epoch) -> Iterator[Batch]:
@@ -67,7 +69,7 @@ class _OnDevice(Form):
 
 class _OnCuda(Form):
     def __init__(self, device: torch.device) -> None:
-        super().__init__(Tensors(), from_dlpack, copies_small_fields=False)
+        super().__init__(Tensors(), _from_dlpack, copies_small_fields=False)
         self._device = device
         self._copier: Copier | None = None
 
@@ -86,5 +88,5 @@ class _OnCuda(Form):
 def form(device: Any) -> Form:
     device = torch.device("cpu") if device is None else parse_device(device)
     if device.type == "cpu":
-        return Form(Tensors(), from_dlpack)
+        return Form(Tensors(), _from_dlpack)
     return _OnCuda(device) if device.type == "cuda" else _OnDevice(device)

@@ -7,10 +7,13 @@ import operator
 import threading
 from collections.abc import Iterator, Mapping
 from os import PathLike
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from ringfeed import _framework, _native, _ranks, _spec
 from ringfeed._batch import Batch, assemble
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 _log = logging.getLogger("ringfeed")
 
@@ -37,12 +40,12 @@ class Loader:
         *,
         rank: int | None = None,
         world_size: int | None = None,
-        group: object = None,
+        group: ProcessGroup | None = None,
         job: str | None = None,
         socket: str | PathLike[str] | None = None,
         timeout: float = 60.0,
         framework: Literal["numpy", "torch", "jax"] = "numpy",
-        device: object = None,
+        device: _framework.Device | None = None,
     ) -> None:
         self._form = _framework.choose(framework, device)
         if timeout is None or not timeout >= 0:
@@ -143,12 +146,12 @@ class _Epoch(Iterator[Batch]):
         parts = self._stream.next(self._loop)
         if parts is None:
             raise StopIteration
-        return assemble(*parts)
+        return assemble(parts)
 
     def peek(self) -> Batch | None:
         """The batch that `next` will return, if it has come. The loop does not move."""
         parts = self._stream.peek(self._loop) if self._loop else None
-        return None if parts is None else assemble(*parts)
+        return None if parts is None else assemble(parts)
 
 
 def _known(count: int | None) -> int:
