@@ -56,7 +56,7 @@ class Batch(MutableMapping[str, Any]):
 
     # What is known about the rows stays in NumPy until it is asked for.
     _arrays: Arrays
-    _extents: dict[str, NDArray[np.int64]]
+    _extents: dict[str, NDArray[np.int64]] | None
     _fields: dict[str, Any]
     _forms: dict[str, tuple[int, int, list[int] | None]]
     _indices: NDArray[np.int64]
@@ -139,7 +139,7 @@ class Batch(MutableMapping[str, Any]):
         _, rank, fixed = self._forms[field]
         if fixed is not None:
             return np.full((len(self._indices), rank), fixed, np.int64)
-        return self._extents.get(field, self._indices[:0]).reshape(-1, rank)
+        return (self._extents or {}).get(field, self._indices[:0]).reshape(-1, rank)
 
     def items(self) -> ItemsView[str, Any]:
         _listed.batch = weakref.ref(self)

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use ringfeed::internal::{FieldKind, Merge, Output, RawColumn, real_elements};
 use ringfeed::{Batch, DType};
+use smallvec::SmallVec;
 
 use crate::errors::raise;
 use crate::{dlpack, rings};
@@ -125,13 +126,14 @@ impl Schema {
     pub fn convert<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Bound<'py, PyTuple>> {
         let lease = Bound::new(py, Lease(Arc::new(batch)))?;
         let (batch, header) = (&lease.get().0, lease.get().0.header());
-        let largest = batch.raw_columns().map(|raw| raw.len).max().unwrap_or(0);
+        let columns: SmallVec<[_; 8]> = batch.raw_columns().collect();
+        let largest = columns.iter().map(|raw| raw.len).max().unwrap_or(0);
         let small = if self.form.copies_small_fields { SMALL_FIELD.min(largest / 8) } else { 0 };
         if let (Some(_), Some(segment)) = (&self.form.from_dlpack, batch.segment()) {
             rings::note(py, segment);
         }
-        let (fields, extents) = (PyDict::new(py), PyDict::new(py));
-        for ((name, dtype), raw) in self.outputs.iter().zip(batch.raw_columns()) {
+        let (fields, mut extents) = (PyDict::new(py), None);
+        for ((name, dtype), raw) in self.outputs.iter().zip(columns) {
             let value = match dtype {
                 // A batch's own numbers, such as `max_length_q`, are Python's.
                 Some(dtype) if raw.column.shape.is_empty() => {
@@ -157,7 +159,9 @@ impl Schema {
             };
             fields.set_item(name, value)?;
             if !raw.column.extents.is_empty() {
-                extents.set_item(name, int64(py, &raw.column.extents))?;
+                extents
+                    .get_or_insert_with(|| PyDict::new(py))
+                    .set_item(name, int64(py, &raw.column.extents))?;
             }
         }
         let sources = header.sources.iter().map(|&source| i64::from(source));
