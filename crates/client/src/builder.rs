@@ -1,13 +1,16 @@
 //! The options with which a loader connects.
 
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ringfeed_plan::Rank;
-use ringfeed_protocol::message::Attach;
+use ringfeed_protocol::message::{Attach, SpecText};
 use ringfeed_protocol::socket::SocketPath;
 
 use crate::connection::{Connection, Patience};
+use crate::relay::Relay;
+use crate::sponsor::Invitation;
 use crate::{Error, Loader, Spec, launcher};
 
 /// Made by [`Loader::builder`].
@@ -51,11 +54,35 @@ impl Builder {
 
     /// Attaches to the daemon, which opens the data and starts on the first epoch.
     pub fn connect(self) -> Result<Loader, Error> {
-        self.connect_with(&mut Patience::endless())
+        let why = "the op \"python\" needs a Python trainer, whose workers run it";
+        self.connect_with(&mut Patience::endless(), &mut |_| Err(Error::Spec(why.into())))
     }
 
+    /// `hire_python` starts the workers for a spec that has a `python` op.
     #[doc(hidden)]
-    pub fn connect_with(self, patience: &mut Patience<'_>) -> Result<Loader, Error> {
+    pub fn connect_with(
+        self,
+        patience: &mut Patience<'_>,
+        hire_python: &mut dyn FnMut(Invitation) -> Result<(), Error>,
+    ) -> Result<Loader, Error> {
+        let (connection, rank, from) = self.open(patience)?;
+        Loader::attach(connection, rank, from, patience, hire_python)
+    }
+
+    /// For a relay whose trainer usually has `depth` requests open.
+    #[doc(hidden)]
+    pub fn for_relay(depth: usize) -> Builder {
+        Builder::new(Spec { text: SpecText::Relay { depth }, origin: None })
+    }
+
+    /// Returns the relay with the socket for its crew's sponsor.
+    #[doc(hidden)]
+    pub fn connect_relay(self, patience: &mut Patience<'_>) -> Result<(Relay, OwnedFd), Error> {
+        Relay::attach(self.open(patience)?.0, patience)
+    }
+
+    /// Also returns the rank, and where it was found.
+    fn open(self, patience: &mut Patience<'_>) -> Result<(Connection, Rank, String), Error> {
         let (index, world_size, from) = match self.rank {
             Some((rank, world_size)) => (rank, world_size, "the arguments".into()),
             None => launcher::rank()?.unwrap_or((0, 1, "the default".into())),
@@ -68,6 +95,6 @@ impl Builder {
         let attach = Attach { spec: self.spec.text, rank: index, world_size, job };
         let mut connection = Connection::open(socket, attach, self.timeout, patience)?;
         connection.origin = self.spec.origin;
-        Loader::attach(connection, rank, from, patience)
+        Ok((connection, rank, from))
     }
 }

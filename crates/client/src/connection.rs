@@ -199,6 +199,22 @@ impl Connection {
         self.receiver.try_recv().map_err(|error| self.fail(&error))
     }
 
+    /// Waits for the next message.
+    pub fn recv(&mut self, patience: &mut Patience<'_>) -> Result<ToTrainer, Error> {
+        loop {
+            if let Some(message) = self.try_recv()? {
+                return Ok(message);
+            }
+            self.wait(Some(Patience::INTERVAL))?;
+            patience.check()?;
+        }
+    }
+
+    /// The descriptor that came with the latest message.
+    pub fn descriptor(&mut self) -> Result<std::os::fd::OwnedFd, Error> {
+        self.receiver.descriptor().map_err(|error| self.fail(&error))
+    }
+
     /// Sleeps until `try_recv` may have a message.
     pub fn wait(&mut self, limit: Option<Duration>) -> Result<(), Error> {
         self.receiver.wait(limit, None).map_err(|error| self.fail(&error))

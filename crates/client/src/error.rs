@@ -2,7 +2,7 @@
 
 use ringfeed_protocol::message::Failure;
 use ringfeed_protocol::printable;
-use ringfeed_protocol::spec::Origin;
+use ringfeed_protocol::spec::{Origin, SpecError};
 
 /// Every message says what went wrong and where, and has no control characters.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,11 +20,19 @@ pub enum Error {
     /// A batch has no such field, or the field has another type.
     #[error("{0}")]
     Field(String),
+    /// An exception in the user's Python code, packed. No Rust trainer meets one.
+    #[doc(hidden)]
+    #[error("{0}")]
+    Raised(String, Vec<u8>),
 }
 
 impl Error {
     pub(crate) fn of(failure: Failure, origin: Option<&Origin>) -> Error {
         match failure {
+            Failure::Raised(message, raised)
+            | Failure::Spec(SpecError { message, raised: Some(raised), .. }) => {
+                Error::Raised(printable(&message), raised)
+            }
             Failure::Spec(error) => Error::Spec(match origin {
                 Some(origin) => origin.locate(&error),
                 None => printable(&error.to_string()),

@@ -20,8 +20,13 @@ mod error;
 mod launcher;
 mod lease;
 mod loader;
+mod relay;
+mod seat;
+mod segments;
+mod source;
 mod spec;
 mod start;
+mod sponsor;
 mod stats;
 
 pub use batch::Batch;
@@ -38,8 +43,13 @@ pub use {half, ndarray};
 pub mod internal {
     pub use ringfeed_array::{FieldKind, Merge, real_elements};
     pub use ringfeed_protocol::form::Output;
+    pub use ringfeed_protocol::link::LinkError;
+    pub use ringfeed_protocol::spec::Crew;
 
     pub use crate::batch::RawColumn;
     pub use crate::connection::Patience;
     pub use crate::start::set_program;
+    pub use crate::relay::{Answer, Parcel, Relay};
+    pub use crate::seat::{Room, Seat};
+    pub use crate::sponsor::{Invitation, Sponsor};
 }

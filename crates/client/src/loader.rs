@@ -1,27 +1,31 @@
 //! The loader: one rank's batches, epoch after epoch.
 
-use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ringfeed_plan::Rank;
 use ringfeed_protocol::form::{self, Output};
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Delivery, Description, FromTrainer, Ready, SegmentId, ToTrainer};
+use ringfeed_protocol::message::{Delivery, Description, FromTrainer, Ready, ToTrainer};
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::planning::{Count, Planning};
 use ringfeed_protocol::printable;
-use ringfeed_protocol::spec::StreamSpec;
-use ringfeed_shm::{Blob, Segment};
+use ringfeed_protocol::spec::{Crew, StreamSpec};
+use ringfeed_shm::Blob;
 
 use crate::connection::{Connection, Patience};
 use crate::lease::Hold;
+use crate::segments::Segments;
+use crate::sponsor::Invitation;
 use crate::{Batch, Builder, Error, Spec, Stats};
 
 /// One trainer's stream of batches. Dropping it detaches from the daemon; its batches stay valid.
 #[derive(Debug)]
 pub struct Loader {
     connection: Connection,
+    /// The workers that it brought. They are dropped after the connection, which tells them to end.
+    crew: Option<Box<dyn Debug + Send + Sync>>,
     rank: (Rank, String),
     outputs: Arc<[Output]>,
     classes: Vec<String>,
@@ -29,7 +33,7 @@ pub struct Loader {
     planning: Planning,
     /// The latest epoch that was counted, which can take long.
     counted: Mutex<Option<(u64, Count)>>,
-    segments: BTreeMap<SegmentId, Arc<Segment>>,
+    segments: Segments,
     /// The epoch that the next loop starts, and that of the loop under way.
     next_epoch: u64,
     current: Option<u64>,
@@ -96,20 +100,24 @@ impl Loader {
         rank: Rank,
         rank_from: String,
         patience: &mut Patience<'_>,
+        hire_python: &mut dyn FnMut(Invitation) -> Result<(), Error>,
     ) -> Result<Loader, Error> {
+        let mut crew = None;
         let (description, spec) = loop {
-            match connection.try_recv()? {
-                Some(ToTrainer::Attached { description, spec, .. }) => {
-                    break (description, spec);
+            match connection.recv(patience)? {
+                ToTrainer::Attached { description, spec, .. } => break (description, spec),
+                ToTrainer::Invited(Some(recipe)) if let Some(kind) = recipe.crew() => {
+                    let link = connection.descriptor()?;
+                    let invitation = Invitation { link, crew: kind, recipe: *recipe };
+                    match kind {
+                        Crew::Python => hire_python(invitation)?,
+                        Crew::Command => crew = Some(crate::source::hire(invitation)?),
+                    }
                 }
-                Some(other) => return Err(connection.unexpected(other)),
-                None => {
-                    connection.wait(Some(Patience::INTERVAL))?;
-                    patience.check()?;
-                }
+                other => return Err(connection.unexpected(other)),
             }
         };
-        let index = connection.receiver.descriptor().and_then(|fd| Ok(Blob::map(&fd)?));
+        let index = Blob::map(&connection.descriptor()?).map_err(LinkError::from);
         let understood = index.and_then(|index| {
             let why = || LinkError::Malformed("the daemon's spec or index cannot be read".into());
             understand(&spec, &description, index, rank).ok_or_else(why)
@@ -120,13 +128,14 @@ impl Loader {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Loader {
             connection,
+            crew,
             rank: (rank, rank_from),
             outputs: outputs.into(),
             classes,
             warnings,
             planning,
             counted: Mutex::new(None),
-            segments: BTreeMap::new(),
+            segments: Segments::default(),
             next_epoch: 0,
             current: None,
             looping: None,
@@ -197,22 +206,16 @@ impl Loader {
             return self.connection.check().map(|()| Some(ahead));
         }
         while let Some(message) = self.connection.try_recv()? {
-            match message {
-                ToTrainer::Segment(id) => {
-                    let fd = self.connection.receiver.descriptor();
-                    let mapped = fd.and_then(|fd| Ok(Segment::map(&fd)?));
-                    let segment = mapped.map_err(|error| self.connection.fail(&error))?;
-                    self.segments.insert(id, Arc::new(segment));
-                }
-                ToTrainer::Forget(id) => drop(self.segments.remove(&id)),
-                ToTrainer::Ready(ready) => {
+            match self.segments.heed(message, &mut self.connection)? {
+                None => {}
+                Some(ToTrainer::Ready(ready)) => {
                     self.seen += 1;
                     let hold = Hold::new(ready.lease, ready.slots, &self.connection.outbox);
                     if ready.seeks == self.seeks {
                         return Ok(Some((ready, Arc::new(hold))));
                     }
                 }
-                other => return Err(self.connection.unexpected(other)),
+                Some(other) => return Err(self.connection.unexpected(other)),
             }
         }
         Ok(None)
@@ -250,7 +253,7 @@ impl Loader {
                 slot
             }
         };
-        let segment = self.segments.get(&place.segment).cloned();
+        let segment = self.segments.get(place.segment);
         let batch = segment
             .and_then(|at| Batch::in_slot(at, place, hold, &self.outputs, epoch))
             .filter(|batch| batch.header().generation == lease.generation)
@@ -291,8 +294,8 @@ impl Loader {
     /// Detaches, and unmaps what no batch holds. The stats stay.
     pub fn close(&mut self) {
         self.connection.close();
-        self.segments.clear();
         self.ahead = None;
+        (self.segments, self.crew) = Default::default();
     }
 
     /// Whether the epoch that was started has batches left.

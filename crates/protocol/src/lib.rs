@@ -17,4 +17,4 @@ mod text;
 pub use text::{human_size, printable};
 
 /// Goes up with every change to a message or to the slot header. Both ends must have the same.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;

@@ -10,7 +10,7 @@ pub struct Status {
     pub state: State,
     pub workers: Vec<Worker>,
     pub memory: Memory,
-    /// By all workers, since the start.
+    /// By all workers, the trainers' own too, since the start.
     pub samples_loaded: u64,
     pub trainers: Vec<Trainer>,
 }
@@ -47,8 +47,11 @@ pub struct Trainer {
     pub rank: u32,
     pub world_size: u32,
     pub job: String,
-    /// `planned` or `windowed`; `opening` while the source is indexed.
+    /// `planned` or `windowed`; `relayed` for the torch drop-in; `opening` while the source is indexed.
     pub path: String,
+    /// The workers that it brought.
+    #[serde(default)]
+    pub workers: Vec<Worker>,
     /// The position of the next batch that the trainer will be told of.
     pub epoch: u64,
     pub step: u64,

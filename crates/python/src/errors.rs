@@ -1,6 +1,7 @@
 //! The exceptions.
 
-use pyo3::{PyErr, create_exception, exceptions::PyException};
+use pyo3::prelude::*;
+use pyo3::{create_exception, exceptions::PyException};
 
 create_exception!(ringfeed, Error, PyException, "The base of ringfeed's errors.");
 create_exception!(ringfeed, SpecError, Error, "The spec is wrong, or its data cannot be opened.");
@@ -17,6 +18,12 @@ pub fn raise(error: ringfeed::Error) -> PyErr {
         ringfeed::Error::Spec(why) => SpecError::new_err(why),
         ringfeed::Error::Sample(why) => SampleError::new_err(why),
         ringfeed::Error::Daemon(why) => DaemonError::new_err(why),
+        ringfeed::Error::Raised(_, payload) => Python::attach(|py| {
+            let unpack = |module: Bound<'_, PyModule>| {
+                module.call_method1("unpack", (payload,)).map(PyErr::from_value)
+            };
+            py.import("ringfeed._raised").and_then(unpack).unwrap_or_else(|error| error)
+        }),
         other => Error::new_err(other.to_string()),
     }
 }

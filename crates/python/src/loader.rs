@@ -124,10 +124,13 @@ impl Stream {
         builder = socket.into_iter().fold(builder, ringfeed::Builder::socket);
         let mut signalled = Ok(());
         let connected = py.detach(|| {
-            builder.connect_with(&mut Patience::asking(&mut || {
-                signalled = Python::attach(|py| py.check_signals());
-                signalled.is_ok()
-            }))
+            builder.connect_with(
+                &mut Patience::asking(&mut || {
+                    signalled = Python::attach(|py| py.check_signals());
+                    signalled.is_ok()
+                }),
+                &mut |_| Err(ringfeed::Error::Spec("the op \"python\" is not supported".into())),
+            )
         });
         signalled?;
         let loader = connected.map_err(raise)?;

@@ -80,12 +80,26 @@ pub trait Rows {
 
 /// Why a sample cannot be loaded. The message names the sample.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SampleError(String);
+#[error("{message}")]
+pub struct SampleError {
+    message: String,
+    raised: Option<Vec<u8>>,
+}
 
 impl SampleError {
     pub fn new(message: impl Into<String>) -> SampleError {
-        SampleError(message.into())
+        SampleError { message: message.into(), raised: None }
+    }
+
+    /// An exception in the user's code, packed so that the trainer can raise it again.
+    #[doc(hidden)]
+    pub fn raised(message: impl Into<String>, payload: Vec<u8>) -> SampleError {
+        SampleError { message: message.into(), raised: Some(payload) }
+    }
+
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (String, Option<Vec<u8>>) {
+        (self.message, self.raised)
     }
 }
 

@@ -63,7 +63,7 @@ fn cannot_map(error: std::io::Error) -> Failure {
 
 impl Worker {
     fn serve(&mut self) -> Result<(), LinkError> {
-        self.link.sender.send(&FromWorker::Hello)?;
+        self.link.sender.send(&FromWorker::Hello(std::process::id()))?;
         let mut announced = Instant::now();
         let mut previous = None;
         loop {
@@ -119,6 +119,9 @@ impl Worker {
             ToWorker::Load(task) => self.tasks.push_back(task),
             ToWorker::Forget(segment) => drop(self.segments.remove(&segment)),
             ToWorker::Close(stream) => drop(self.streams.remove(&stream)),
+            ToWorker::Request { .. } | ToWorker::Room(_) => {
+                return Err(LinkError::Malformed("it is for a relay's worker".into()));
+            }
         }
         Ok(())
     }
@@ -136,9 +139,10 @@ impl Worker {
             .ok_or_else(|| Failure::Daemon("a task does not fit its source".into()))?;
         source.set_epoch(task.epoch);
         source.set_occurrences(&task.occurrences);
-        source
-            .get_into(&task.samples, &mut rows)
-            .map_err(|error| Failure::Sample(error.to_string()))?;
+        source.get_into(&task.samples, &mut rows).map_err(|error| match error.into_parts() {
+            (message, Some(raised)) => Failure::Raised(message, raised),
+            (message, None) => Failure::Sample(message),
+        })?;
         rows.finish().map_err(|(row, field)| {
             let sample = source.name(task.samples[row]);
             Failure::Sample(format!("the source did not write \"{}\" of {sample}", field.name))

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 
 use ringfeed_plan::Rank;
 use ringfeed_protocol::message::{
-    Attach, Description, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
+    Attach, Description, Ending, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
 };
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::{Key, Origin, Recipe, SpecError, StreamSpec};
 use ringfeed_protocol::status;
 
-use super::stream::{MAX_DEATHS, Stream};
+use super::pool::Pool;
+use super::stream::{MAX_DEATHS, Relay, Stream};
 use super::{Command, Core, WorkerId};
 
 const MAX_JOB_NAME: usize = 256;
@@ -20,6 +21,12 @@ pub struct Trainer {
     pid: u32,
     rank: Rank,
     job: String,
+    /// `None` for a relay.
+    wanted: Option<Wanted>,
+}
+
+/// The stream that a trainer asked for.
+struct Wanted {
     spec: StreamSpec,
     /// The same as JSON.
     text: String,
@@ -43,6 +50,7 @@ impl Trainer {
 
 /// One look at a source. The ranks of a job share it, so that they agree on the samples even while
 /// files are being added. A rank that attaches again gets a new one, and sees the data as it is now.
+/// What a trainer's own workers read is never shared, since the recipe does not tell their code.
 pub struct Reading {
     job: String,
     recipe: Recipe,
@@ -55,7 +63,10 @@ pub struct Reading {
 
 impl Reading {
     fn is_of(&self, job: &str, rank: Rank, recipe: &Recipe) -> bool {
-        self.job == job && self.world_size == rank.world_size() && self.recipe == *recipe
+        recipe.crew().is_none()
+            && self.job == job
+            && self.world_size == rank.world_size()
+            && self.recipe == *recipe
     }
 }
 
@@ -76,7 +87,11 @@ fn spec_failure(message: impl std::fmt::Display) -> Failure {
 }
 
 fn locate(origin: Option<&Origin>, error: SpecError) -> Failure {
-    origin.map_or(Failure::Spec(error.clone()), |origin| spec_failure(origin.locate(&error)))
+    let message = origin.map(|origin| origin.locate(&error));
+    Failure::Spec(match message {
+        Some(message) => SpecError { key: Key::default(), message, ..error },
+        None => error,
+    })
 }
 
 impl Core {
@@ -86,22 +101,28 @@ impl Core {
             if job.len() > MAX_JOB_NAME {
                 return Err(spec_failure(format!("job may have at most {MAX_JOB_NAME} bytes")));
             }
-            Ok((rank, self.parse(spec)?))
+            Ok((rank, self.open(id, &job, rank, spec)?))
         });
         match checked {
-            Ok((rank, (spec, text, origin))) => {
-                let index = self.join_reading(id, &job, rank, &spec.recipe);
-                self.trainers.insert(id, Trainer { pid, rank, job, spec, text, origin, index });
+            Ok((rank, wanted)) => {
+                drop(self.trainers.insert(id, Trainer { pid, rank, job, wanted }))
             }
             Err(failure) => self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure))),
         }
     }
 
-    fn parse(&self, spec: SpecText) -> Result<(StreamSpec, String, Option<Origin>), Failure> {
-        match spec {
+    /// Sets about opening a stream.
+    fn open(
+        &mut self,
+        id: StreamId,
+        job: &str,
+        rank: Rank,
+        spec: SpecText,
+    ) -> Result<Option<Wanted>, Failure> {
+        let (spec, text, origin) = match spec {
             SpecText::Json { text, base } => {
                 let value = serde_json::from_str(&text).map_err(spec_failure)?;
-                Ok((StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?, text, None))
+                (StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?, text, None)
             }
             SpecText::Named(name) => {
                 let config = self.config.as_ref().ok_or_else(|| {
@@ -109,13 +130,26 @@ impl Core {
                 })?;
                 let (_, value, origin) = config.stream(Some(&name)).map_err(spec_failure)?;
                 let spec = StreamSpec::parse(value, config.folder().into());
-                Ok((
-                    spec.map_err(|error| locate(Some(&origin), error))?,
-                    value.to_string(),
-                    Some(origin),
-                ))
+                let spec = spec.map_err(|error| locate(Some(&origin), error))?;
+                (spec, value.to_string(), Some(origin))
             }
+            SpecText::Relay { depth } => {
+                self.relays.insert(id, Relay::new(id, rank, depth));
+                self.budget.streams += 1;
+                self.invite(id, None);
+                return Ok(None);
+            }
+        };
+        if spec.recipe.crew().is_some() {
+            self.invite(id, Some(Box::new(spec.recipe.clone())));
         }
+        let index = self.join_reading(id, job, rank, &spec.recipe);
+        Ok(Some(Wanted { spec, text, origin, index }))
+    }
+
+    fn invite(&mut self, id: StreamId, recipe: Option<Box<Recipe>>) {
+        self.pools.crews.insert(id, Pool::default());
+        self.commands.push(Command::ToTrainer(id, ToTrainer::Invited(recipe)));
     }
 
     fn join_reading(&mut self, id: StreamId, job: &str, rank: Rank, recipe: &Recipe) -> IndexId {
@@ -127,7 +161,7 @@ impl Core {
         let index = shared.map_or(IndexId(self.readings_started), |(&index, _)| index);
         let reading = self.readings.entry(index).or_insert_with(|| {
             self.readings_started += 1;
-            self.pool.unasked.push_back(Question { topic: Topic::Index(index), deaths: 0 });
+            self.pools.of(id).unasked.push_back(Question { topic: Topic::Index(index), deaths: 0 });
             Reading {
                 job: job.into(),
                 recipe: recipe.clone(),
@@ -140,17 +174,21 @@ impl Core {
         reading.ranks.insert(rank.index());
         reading.users.insert(id);
         if reading.outline.is_some() {
-            self.pool.unasked.push_back(Question { topic: Topic::Describe(id), deaths: 0 });
+            self.pools.of(id).unasked.push_back(Question { topic: Topic::Describe(id), deaths: 0 });
         }
         index
     }
 
     pub(super) fn ask_workers(&mut self) {
-        self.pool.unasked.retain(|question| match question.topic {
-            Topic::Index(index) => self.readings.contains_key(&index),
-            Topic::Describe(id) => self.trainers.contains_key(&id),
-        });
-        while let Some((worker, topic)) = self.pool.ask() {
+        let mut asked = Vec::new();
+        for pool in self.pools.all() {
+            pool.unasked.retain(|question| match question.topic {
+                Topic::Index(index) => self.readings.contains_key(&index),
+                Topic::Describe(id) => self.trainers.contains_key(&id),
+            });
+            asked.extend(std::iter::from_fn(|| pool.ask()));
+        }
+        for (worker, topic) in asked {
             let message = match topic {
                 Topic::Index(index) => {
                     ToWorker::Index(index, Box::new(self.readings[&index].recipe.clone()))
@@ -166,20 +204,22 @@ impl Core {
 
     /// Has the worker open the stream's source, unless it has.
     pub(super) fn open_on(&mut self, worker: WorkerId, id: StreamId) {
-        if self.pool.open(worker, id)
-            && let Some(trainer) = self.trainers.get(&id)
+        if self.pools.of(id).open(worker, id)
+            && let Some(Trainer { wanted: Some(wanted), .. }) = self.trainers.get(&id)
         {
-            let open = ToWorker::Open(id, trainer.index, Box::new(trainer.spec.recipe.clone()));
+            let open = ToWorker::Open(id, wanted.index, Box::new(wanted.spec.recipe.clone()));
             self.commands.push(Command::ToWorker(worker, open));
         }
     }
 
-    pub(super) fn ask_again(&mut self, question: Question, how: &str) {
+    pub(super) fn ask_again(&mut self, worker: WorkerId, question: Question, end: &Ending) {
         let deaths = question.deaths + 1;
         if deaths < MAX_DEATHS {
-            return self.pool.unasked.push_back(Question { deaths, ..question });
+            let again = Question { deaths, ..question };
+            return self.pools.with(worker).map_or((), |pool| pool.unasked.push_back(again));
         }
-        let why = format!("{deaths} workers died while opening the source; the last {how}");
+        let at = end.at.map(|sample| format!(" on sample {sample}")).unwrap_or_default();
+        let why = format!("{deaths} workers died while opening the source; the last {end}{at}");
         self.give_up(question.topic, &Failure::Daemon(why));
     }
 
@@ -189,14 +229,21 @@ impl Core {
             Topic::Describe(id) => Some(BTreeSet::from([id])),
         };
         for id in waiting.into_iter().flatten() {
-            let Some(trainer) = self.trainers.get(&id) else { continue };
+            let Some(Trainer { wanted: Some(wanted), .. }) = self.trainers.get(&id) else {
+                continue;
+            };
             let failure = match failure.clone() {
-                Failure::Spec(error) => locate(trainer.origin.as_ref(), error),
+                Failure::Spec(error) => locate(wanted.origin.as_ref(), error),
                 other => other,
             };
             self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure)));
             self.forget(id);
         }
+    }
+
+    /// Whether it is for `worker` to say what `index` holds.
+    pub fn has_asked(&mut self, worker: WorkerId, index: IndexId) -> bool {
+        self.pools.with(worker).is_some_and(|pool| pool.has_asked(worker, Topic::Index(index)))
     }
 
     pub(super) fn indexed(
@@ -205,12 +252,13 @@ impl Core {
         index: IndexId,
         result: Result<Outline, Failure>,
     ) -> Result<(), &'static str> {
-        self.pool.answered(worker, Topic::Index(index))?;
+        let Some(pool) = self.pools.with(worker) else { return Ok(()) };
+        pool.answered(worker, Topic::Index(index))?;
         match (self.readings.get_mut(&index), result) {
             (Some(reading), Ok(outline)) => {
                 reading.outline = Some(outline);
                 let describe = |&id| Question { topic: Topic::Describe(id), deaths: 0 };
-                self.pool.unasked.extend(reading.users.iter().map(describe));
+                pool.unasked.extend(reading.users.iter().map(describe));
             }
             (None, Ok(_)) => self.commands.push(Command::FreeIndex(index)),
             (_, Err(failure)) => self.give_up(Topic::Index(index), &failure),
@@ -224,10 +272,13 @@ impl Core {
         id: StreamId,
         result: Result<Description, Failure>,
     ) -> Result<(), &'static str> {
-        self.pool.answered(worker, Topic::Describe(id))?;
-        let Some(Trainer { spec, text, rank, job, index, .. }) = self.trainers.get(&id) else {
+        self.pools
+            .with(worker)
+            .map_or(Ok(()), |pool| pool.answered(worker, Topic::Describe(id)))?;
+        let Some(Trainer { wanted: Some(wanted), rank, job, .. }) = self.trainers.get(&id) else {
             return Ok(());
         };
+        let Wanted { spec, text, index, .. } = wanted;
         let outline = self.readings.get(index).and_then(|reading| reading.outline.clone());
         let outline = outline.ok_or("it described a source that has no index")?;
         let others = self.readings.values().filter(|reading| {
@@ -265,9 +316,13 @@ impl Core {
 
     /// Drops the last traces of a trainer that has no stream, or none any more.
     pub(super) fn forget(&mut self, id: StreamId) {
-        let Some(Trainer { index, .. }) = self.trainers.remove(&id) else { return };
+        self.pools.crews.remove(&id);
+        let Some(Wanted { index, .. }) = self.trainers.remove(&id).and_then(|gone| gone.wanted)
+        else {
+            return;
+        };
         let close = |worker| Command::ToWorker(worker, ToWorker::Close(id));
-        self.commands.extend(self.pool.close(id).map(close));
+        self.commands.extend(self.pools.shared.close(id).map(close));
         if let Some(reading) = self.readings.get_mut(&index) {
             reading.users.remove(&id);
             if reading.users.is_empty() {

@@ -4,6 +4,7 @@ mod arena;
 mod attach;
 mod budget;
 mod pool;
+mod relays;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::message::{
-    Attach, Done, Failure, FromTrainer, FromWorker, IndexId, Ready, SegmentId, StreamId, ToTrainer,
-    ToWorker,
+    Attach, Done, Ending, Failure, FromTrainer, FromWorker, IndexId, Ready, SegmentId, StreamId,
+    ToTrainer, ToWorker,
 };
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::JobFile;
@@ -21,8 +22,8 @@ use ringfeed_protocol::status::{self, Status};
 
 use attach::{Reading, Trainer};
 use budget::Budget;
-use pool::Pool;
-use stream::{Context, Stream};
+use pool::Pools;
+use stream::{Context, Life, Relay, Stream};
 pub use stream::{Fill, Job, Ramp};
 
 /// One worker process. Never reused.
@@ -36,17 +37,24 @@ pub enum Event {
         worker: WorkerId,
         pid: u32,
     },
+    /// A trainer's sponsor is starting a worker in a seat that was empty.
+    Hired {
+        stream: StreamId,
+        seat: u32,
+        worker: WorkerId,
+    },
     FromWorker(WorkerId, FromWorker),
     /// A worker's `Indexed`, with what the index says of the plan.
     Indexed(WorkerId, IndexId, Result<Outline, Failure>),
-    /// The process has exited, so it writes to no memory any more. The text says how it ended.
-    WorkerEnded(WorkerId, String),
+    /// The process has exited, so it writes to no memory any more.
+    WorkerEnded(WorkerId, Ending),
     Attach {
         stream: StreamId,
         pid: u32,
         attach: Attach,
     },
     FromTrainer(StreamId, FromTrainer),
+    /// Its own workers have ended before.
     TrainerLeft(StreamId),
     /// The event loop has turned.
     Turn,
@@ -89,13 +97,16 @@ pub struct Core {
     config: Option<JobFile>,
     max_group: usize,
     budget: Budget,
-    pool: Pool,
+    pools: Pools,
+    samples_loaded: u64,
     readings: BTreeMap<IndexId, Reading>,
     readings_started: u64,
     /// Everyone who attached, until their memory has been freed.
     trainers: BTreeMap<StreamId, Trainer>,
     /// Those of them whose source has been opened.
     streams: BTreeMap<StreamId, Stream>,
+    /// Those that have no spec, and ask their own workers for each batch.
+    relays: BTreeMap<StreamId, Relay>,
     /// Streams to which something happened since the last `advance`.
     touched: BTreeSet<StreamId>,
     /// Streams that may have a task for a worker.
@@ -113,11 +124,13 @@ impl Core {
             config,
             max_group,
             budget: Budget::new(memory),
-            pool: Pool::default(),
+            pools: Pools::default(),
+            samples_loaded: 0,
             readings: BTreeMap::new(),
             readings_started: 0,
             trainers: BTreeMap::new(),
             streams: BTreeMap::new(),
+            relays: BTreeMap::new(),
             touched: BTreeSet::new(),
             hungry: BTreeSet::new(),
             busy: BTreeSet::new(),
@@ -128,13 +141,21 @@ impl Core {
 
     /// Takes note of `event`. Call [`advance`](Core::advance) after any number of them.
     pub fn handle(&mut self, event: Event) {
+        let Some(event) = self.relay(event) else { return };
         match event {
-            Event::WorkerStarted { worker, pid } => self.pool.add(worker, pid),
+            Event::WorkerStarted { worker, pid } => self.pools.shared.add(worker, pid),
+            Event::Hired { stream, worker, .. } => self.hire(stream, worker),
             Event::FromWorker(worker, message) => {
                 let heeded = match message {
-                    FromWorker::Hello | FromWorker::Indexed(..) => Err("it spoke out of turn"),
+                    FromWorker::Hello(pid) if self.pools.guests.contains_key(&worker) => {
+                        return self
+                            .pools
+                            .with(worker)
+                            .map_or((), |crew| crew.set_pid(worker, pid));
+                    }
                     FromWorker::Described(stream, result) => self.described(worker, stream, result),
                     FromWorker::Done(done) => self.done(worker, done),
+                    _ => Err("it spoke out of turn"),
                 };
                 self.judge(worker, heeded);
             }
@@ -143,13 +164,15 @@ impl Core {
                 self.judge(worker, heeded);
             }
             Event::WorkerEnded(worker, how) => {
-                let (tickets, questions) = self.pool.remove(worker);
+                let left = self.pools.with(worker).map(|pool| pool.remove(worker));
+                let (tickets, questions) = left.unwrap_or_default();
                 // Only the oldest task can have been running.
                 for (age, ticket) in tickets.into_iter().enumerate() {
-                    let blame = (age == 0).then_some(how.as_str());
+                    let blame = (age == 0).then_some(how.how.as_str());
                     self.with_stream(ticket.stream, |stream, _| stream.lost(ticket, blame));
                 }
-                questions.into_iter().for_each(|question| self.ask_again(question, &how));
+                questions.into_iter().for_each(|question| self.ask_again(worker, question, &how));
+                self.pools.guests.remove(&worker);
             }
             Event::Attach { stream, pid, attach } => self.attach(stream, pid, attach),
             Event::FromTrainer(id, message) => {
@@ -179,15 +202,17 @@ impl Core {
         loop {
             while let Some(id) = self.touched.pop_first() {
                 let life = self.lend(id, Stream::advance);
-                if life == Some(stream::Life::Busy) {
+                let life = life.or_else(|| self.lend_relay(id, Relay::advance));
+                if life == Some(Life::Busy) {
                     self.busy.insert(id);
                 }
-                if life == Some(stream::Life::Over) {
+                if life == Some(Life::Over) {
                     self.streams.remove(&id);
+                    self.relays.remove(&id);
                     self.forget(id);
                     // Any of them may have been waiting for its memory.
-                    self.touched.extend(self.streams.keys());
-                } else {
+                    self.touched.extend(self.streams.keys().chain(self.relays.keys()));
+                } else if self.streams.contains_key(&id) {
                     self.hungry.insert(id);
                 }
             }
@@ -206,9 +231,16 @@ impl Core {
     /// Offers a task to the stream that has had the least of the workers' time. Returns false when
     /// no worker is free or no stream is hungry.
     fn dispatch(&mut self) -> bool {
-        let used = |id: &StreamId| self.streams.get(id).map(|stream| stream.used_nanos);
-        let Some(id) = self.hungry.iter().copied().min_by_key(used) else { return false };
-        let Some(worker) = self.pool.free_worker() else { return false };
+        if self.hungry.is_empty() {
+            return false;
+        }
+        let (shared, crews) = (self.pools.shared.free_worker(), &self.pools.crews);
+        let offers = self
+            .hungry
+            .iter()
+            .filter_map(|id| Some((*id, crews.get(id).map_or(shared, |crew| crew.free_worker())?)));
+        let used = |(id, _): &(StreamId, _)| self.streams.get(id).map(|stream| stream.used_nanos);
+        let Some((id, worker)) = offers.min_by_key(used) else { return false };
         let clock = self.clock;
         let next = self.lend(id, |stream, context| {
             // Time spent idle is no credit, or a stream that wakes would shut the others out.
@@ -217,9 +249,11 @@ impl Core {
         });
         match next {
             Some((used, stream::Next::Task(task, ticket))) => {
-                self.clock = used;
+                if Some(worker) == shared {
+                    self.clock = used;
+                }
                 self.open_on(worker, id);
-                self.pool.assign(worker, ticket);
+                self.pools.of(id).assign(worker, ticket);
                 self.commands.push(Command::ToWorker(worker, ToWorker::Load(task)));
             }
             Some((_, stream::Next::Changed)) => drop(self.touched.insert(id)),
@@ -228,21 +262,34 @@ impl Core {
         true
     }
 
+    fn hire(&mut self, stream: StreamId, worker: WorkerId) {
+        self.pools.guests.insert(worker, stream);
+        self.pools.with(worker).into_iter().for_each(|crew| crew.add(worker, 0));
+    }
+
     fn judge(&mut self, worker: WorkerId, heeded: Result<(), &'static str>) {
         if let Err(why) = heeded {
-            self.pool.distrust(worker);
+            // A crew that has been dismissed may still have had something to say.
+            let Some(pool) = self.pools.with(worker) else { return };
+            pool.distrust(worker);
             self.commands.push(Command::Kill(worker, why));
         }
     }
 
     fn done(&mut self, worker: WorkerId, done: Done) -> Result<(), &'static str> {
-        let ticket = self.pool.oldest_task(worker).ok_or("it answered a task that it has not")?;
+        let ticket = self.pools.with(worker).and_then(|pool| pool.oldest_task(worker));
+        let ticket = ticket.ok_or("it answered a task that it has not")?;
         let (id, nanos) = (ticket.stream, done.nanos);
         // A bad answer leaves the task with the worker, whose memory it is until the worker ends.
         let loaded =
             self.with_stream(id, |stream, _| stream.done(ticket, done)).unwrap_or(Ok(0))?;
-        self.pool.finish(worker, loaded, nanos);
+        self.count(worker, loaded, nanos);
         Ok(())
+    }
+
+    fn count(&mut self, worker: WorkerId, samples: usize, nanos: u64) {
+        self.samples_loaded += samples as u64;
+        self.pools.with(worker).into_iter().for_each(|pool| pool.finish(worker, samples, nanos));
     }
 
     fn with_stream<T>(
@@ -264,7 +311,7 @@ impl Core {
         let mut context = Context {
             budget: &mut self.budget,
             commands: &mut self.commands,
-            workers: self.pool.len().max(1),
+            workers: self.pools.of(id).len().max(1),
             max_group: self.max_group,
         };
         Some(act(stream, &mut context))
@@ -275,15 +322,17 @@ impl Core {
         let trainers = self.trainers.iter().map(|(id, trainer)| {
             let mut status = trainer.status();
             self.streams.get(id).inspect(|stream| stream.report(&mut status));
+            self.relays.get(id).inspect(|relay| relay.report(&mut status));
+            status.workers = self.pools.crews.get(id).map(|crew| crew.status()).unwrap_or_default();
             status
         });
         Status {
-            workers: self.pool.status(),
+            workers: self.pools.shared.status(),
             memory: status::Memory {
                 budget_bytes: self.budget.total() as u64,
                 used_bytes: self.budget.used() as u64,
             },
-            samples_loaded: self.pool.samples_loaded(),
+            samples_loaded: self.samples_loaded,
             trainers: trainers.collect(),
             ..Status::default()
         }

@@ -18,6 +18,35 @@ const MAX_TASKS: usize = 256;
 /// Less work than this is not worth waking a second worker for.
 const WAKE_NANOS: u64 = 200_000;
 
+/// The daemon's workers, and those that trainers brought.
+#[derive(Default)]
+pub struct Pools {
+    pub shared: Pool,
+    /// A stream with a crew uses no other worker, and its crew serves no other stream.
+    pub crews: BTreeMap<StreamId, Pool>,
+    /// The stream of each worker that a trainer brought. It may outlast its crew.
+    pub guests: BTreeMap<WorkerId, StreamId>,
+}
+
+impl Pools {
+    /// The pool that serves `stream`.
+    pub fn of(&mut self, stream: StreamId) -> &mut Pool {
+        self.crews.get_mut(&stream).unwrap_or(&mut self.shared)
+    }
+
+    /// The pool that `worker` is in.
+    pub fn with(&mut self, worker: WorkerId) -> Option<&mut Pool> {
+        match self.guests.get(&worker) {
+            Some(stream) => self.crews.get_mut(stream),
+            None => Some(&mut self.shared),
+        }
+    }
+
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Pool> {
+        self.crews.values_mut().chain([&mut self.shared])
+    }
+}
+
 #[derive(Default)]
 pub struct Pool {
     workers: BTreeMap<WorkerId, Worker>,
@@ -25,7 +54,6 @@ pub struct Pool {
     latest: Option<WorkerId>,
     /// Questions that no worker has at present.
     pub unasked: VecDeque<Question>,
-    samples_loaded: u64,
 }
 
 #[derive(Default)]
@@ -49,6 +77,10 @@ impl Pool {
 
     pub fn add(&mut self, id: WorkerId, pid: u32) {
         self.workers.insert(id, Worker { pid, ..Worker::default() });
+    }
+
+    pub fn set_pid(&mut self, id: WorkerId, pid: u32) {
+        self.workers.entry(id).and_modify(|worker| worker.pid = pid);
     }
 
     /// Returns what the worker left undone, oldest first.
@@ -90,9 +122,8 @@ impl Pool {
         self.trusted(id)?.tasks.front().cloned()
     }
 
-    /// Takes the oldest task from the worker.
+    /// Takes the oldest task from the worker, if it has one, and counts its work.
     pub fn finish(&mut self, id: WorkerId, samples: usize, nanos: u64) {
-        self.samples_loaded += samples as u64;
         self.workers.entry(id).and_modify(|worker| {
             worker.backlog -= worker.tasks.pop_front().map_or(0, |ticket| ticket.estimate);
             worker.samples_loaded += samples as u64;
@@ -107,6 +138,10 @@ impl Pool {
         let (&id, worker) = trusted.min_by_key(|(_, w)| (w.questions.len(), w.backlog))?;
         worker.questions.extend(self.unasked.pop_front());
         Some((id, topic))
+    }
+
+    pub fn has_asked(&mut self, id: WorkerId, topic: Topic) -> bool {
+        self.trusted(id).is_some_and(|worker| worker.questions.iter().any(|q| q.topic == topic))
     }
 
     pub fn answered(&mut self, id: WorkerId, topic: Topic) -> Result<(), &'static str> {
@@ -126,10 +161,6 @@ impl Pool {
     pub fn close(&mut self, stream: StreamId) -> impl Iterator<Item = WorkerId> {
         let workers = self.workers.iter_mut();
         workers.filter_map(move |(&id, worker)| worker.streams.remove(&stream).then_some(id))
-    }
-
-    pub fn samples_loaded(&self) -> u64 {
-        self.samples_loaded
     }
 
     pub fn status(&self) -> Vec<status::Worker> {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Delivery, Place, StreamId, ToTrainer, ToWorker};
+use ringfeed_protocol::message::{Delivery, Place, Reply, StreamId, ToTrainer, ToWorker};
 use ringfeed_protocol::printable;
 
+use super::crews::Crew;
 use super::helpers::{Chore, Finished};
 use super::{Daemon, Token};
 use crate::core::{Command, Event, WorkerId};
@@ -33,12 +34,16 @@ impl Daemon {
         let flushed = match token {
             Token::Worker(id) => self.workers.peer(id).map(|peer| peer.flush(&self.epoll)),
             Token::Trainer(id) => self.trainers.get_mut(&id).map(|t| t.peer.flush(&self.epoll)),
+            Token::Sponsor(id) => {
+                let crew = self.trainers.get_mut(&id).and_then(|trainer| trainer.crew.as_mut());
+                crew.map(|crew| crew.sponsor.flush(&self.epoll))
+            }
             _ => None,
         };
         match (token, flushed) {
             (_, Some(Err(LinkError::Closed))) => {}
-            (Token::Worker(id), Some(Err(error))) => self.workers.kill(id, Some(&error)),
-            (Token::Trainer(id), Some(Err(error))) => self.cut_off(id, &error),
+            (Token::Worker(id), Some(Err(error))) => self.end_worker(id, &error),
+            (Token::Trainer(id) | Token::Sponsor(id), Some(Err(error))) => self.cut_off(id, &error),
             _ => {}
         }
     }
@@ -90,7 +95,7 @@ impl Daemon {
                 }
                 self.helpers.give(Chore::Run(job, segments));
             }
-            Command::Kill(id, why) => self.workers.kill(id, Some(&why)),
+            Command::Kill(id, why) => self.end_worker(id, &why),
             Command::CutOff(id, why) => self.cut_off(id, &why),
         }
     }
@@ -109,6 +114,9 @@ impl Daemon {
         let mut fd = None;
         match message {
             ToWorker::Load(task) => peer.share(task.segment, &self.segments, ToWorker::Segment),
+            ToWorker::Request { room: Some(room), .. } | ToWorker::Room(Some(room)) => {
+                peer.share(room.segment, &self.segments, ToWorker::Segment);
+            }
             ToWorker::Open(_, index, _) => fd = self.indexes.get(index),
             _ => {}
         }
@@ -130,14 +138,21 @@ impl Daemon {
                 }
                 Delivery::Nothing => {}
             },
+            ToTrainer::Answer(_, Reply::Slot { slot, .. }) => {
+                trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
+            }
+            ToTrainer::Invited(_) => match Crew::new(id, &self.epoll) {
+                Ok((crew, link)) => (trainer.crew, fd) = (Some(crew), Some(link)),
+                Err(error) => return self.cut_off(id, &LinkError::from(error)),
+            },
             ToTrainer::Attached { description, index, .. } => {
-                fd = self.indexes.get(index);
+                fd = self.indexes.get(index).cloned();
                 description.warnings.iter().for_each(|warning| warn(warning));
             }
             ToTrainer::Refused(why) => warn(&format!("refused: {why}")),
             _ => {}
         }
-        trainer.peer.send(message, fd);
+        trainer.peer.send(message, fd.as_ref());
         self.unflushed.push(Token::Trainer(id));
     }
 }

@@ -2,6 +2,7 @@
 //! events, and carries out the core's commands. It sleeps whenever nothing happens.
 
 mod collate;
+mod crews;
 mod execute;
 mod helpers;
 mod idle;
@@ -44,6 +45,7 @@ enum Token {
     Worker(WorkerId),
     Trainer(StreamId),
     TrainerExit(StreamId),
+    Sponsor(StreamId),
 }
 
 impl Token {
@@ -55,6 +57,7 @@ impl Token {
             Token::Worker(WorkerId(id)) => (3, id),
             Token::Trainer(StreamId(id)) => (4, id),
             Token::TrainerExit(StreamId(id)) => (5, id),
+            Token::Sponsor(StreamId(id)) => (6, id),
         };
         EpollEvent::new(flags, id << 3 | kind)
     }
@@ -66,7 +69,8 @@ impl Token {
             (2, _) => Token::Helpers,
             (3, id) => Token::Worker(WorkerId(id)),
             (4, id) => Token::Trainer(StreamId(id)),
-            (_, id) => Token::TrainerExit(StreamId(id)),
+            (5, id) => Token::TrainerExit(StreamId(id)),
+            (_, id) => Token::Sponsor(StreamId(id)),
         }
     }
 
@@ -202,6 +206,7 @@ impl Daemon {
                 Token::Worker(id) => self.hear_worker(id),
                 Token::Trainer(id) => self.hear_trainer(id),
                 Token::TrainerExit(id) => self.disconnect(id, "its process ended"),
+                Token::Sponsor(id) => self.hear_sponsor(id),
             }
         }
         self.core.handle(Event::Turn);

@@ -12,6 +12,7 @@ use ringfeed_protocol::message::{Failure, FromTrainer, StreamId, ToTrainer};
 use ringfeed_protocol::printable;
 use ringfeed_shm::descriptor::pidfd;
 
+use super::crews::Crew;
 use super::peer::{MESSAGES_PER_TURN, Peer};
 use super::{Daemon, Token};
 use crate::core::Event;
@@ -22,6 +23,7 @@ const RING_BYTES: usize = 64 << 10;
 pub struct Trainer {
     pub peer: Peer<ToTrainer, FromTrainer>,
     pub pid: u32,
+    pub crew: Option<Crew>,
     /// Whether it has sent its first message, and whether that was `Attach`.
     has_spoken: bool,
     pub attached: bool,
@@ -52,6 +54,7 @@ impl Daemon {
         let trainer = Trainer {
             pid: peer.pid() as u32,
             peer: Peer::new(socket, Token::Trainer(id), &self.epoll)?,
+            crew: None,
             has_spoken: false,
             attached: false,
             _exit: exit,
@@ -106,6 +109,7 @@ impl Daemon {
     pub(super) fn disconnect(&mut self, id: StreamId, why: &str) {
         if let Some(trainer) = self.trainers.remove(&id).filter(|trainer| trainer.attached) {
             tracing::info!("trainer {} left: {why}", trainer.pid);
+            trainer.crew.into_iter().for_each(|crew| self.dismiss(crew));
             self.core.handle(Event::TrainerLeft(id));
         }
     }

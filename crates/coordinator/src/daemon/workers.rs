@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::Epoll;
 use nix::sys::signal::Signal;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Failure, FromWorker, ToWorker};
+use ringfeed_protocol::message::{Ending, Failure, FromWorker, StreamId, ToWorker};
 use ringfeed_protocol::outline::Outline;
 use ringfeed_shm::Blob;
 
@@ -31,16 +32,19 @@ const RING_BYTES: usize = 256 << 10;
 pub struct Workers {
     command: Vec<OsString>,
     wanted: usize,
-    all: BTreeMap<WorkerId, Worker>,
+    /// The daemon's own, until they have been reaped.
+    own: BTreeMap<WorkerId, Process>,
+    /// Those that trainers brought, each with its trainer.
+    guests: BTreeMap<WorkerId, StreamId>,
+    /// Of both kinds, unless they have hung up or been killed.
+    peers: BTreeMap<WorkerId, Peer<ToWorker, FromWorker>>,
     spawned: u64,
     failed_starts: usize,
     not_before: Option<Instant>,
 }
 
-struct Worker {
-    process: Child,
-    /// `None` once it has been killed. It stays until it has been reaped.
-    peer: Option<Peer<ToWorker, FromWorker>>,
+struct Process {
+    child: Child,
     started: bool,
 }
 
@@ -54,16 +58,25 @@ fn describe(end: io::Result<ExitStatus>) -> String {
 
 impl Workers {
     pub fn new(command: Vec<OsString>, wanted: usize) -> Workers {
-        let all = BTreeMap::new();
-        Workers { command, wanted, all, spawned: 0, failed_starts: 0, not_before: None }
+        let (own, guests, peers) = Default::default();
+        Workers {
+            command,
+            wanted,
+            own,
+            guests,
+            peers,
+            spawned: 0,
+            failed_starts: 0,
+            not_before: None,
+        }
     }
 
     pub fn peer(&mut self, id: WorkerId) -> Option<&mut Peer<ToWorker, FromWorker>> {
-        self.all.get_mut(&id)?.peer.as_mut()
+        self.peers.get_mut(&id)
     }
 
     pub fn peers(&mut self) -> impl Iterator<Item = &mut Peer<ToWorker, FromWorker>> {
-        self.all.values_mut().filter_map(|worker| worker.peer.as_mut())
+        self.peers.values_mut()
     }
 
     pub fn alarm(&self) -> Option<Instant> {
@@ -73,13 +86,13 @@ impl Workers {
     /// Starts the workers that are missing. An error means that there will never be any.
     pub fn replenish(&mut self, epoll: &Epoll, now: Instant) -> io::Result<()> {
         self.not_before.take_if(|time| *time <= now);
-        while self.all.len() < self.wanted && self.not_before.is_none() {
-            if self.all.is_empty() && self.failed_starts >= MAX_FAILED_STARTS * self.wanted {
+        while self.own.len() < self.wanted && self.not_before.is_none() {
+            if self.own.is_empty() && self.failed_starts >= MAX_FAILED_STARTS * self.wanted {
                 return Err(io::Error::other("no worker can be started; the log above says why"));
             }
             if let Err(error) = self.spawn(epoll) {
                 tracing::error!("cannot start a worker: {error}");
-                self.failed_to_start(self.wanted - self.all.len());
+                self.failed_to_start(self.wanted - self.own.len());
             }
         }
         Ok(())
@@ -90,42 +103,68 @@ impl Workers {
         self.not_before = Some(Instant::now() + RETRY);
     }
 
-    fn spawn(&mut self, epoll: &Epoll) -> Result<(), LinkError> {
+    /// A new worker's link, and the socket for its other end.
+    fn link(
+        &mut self,
+        epoll: &Epoll,
+    ) -> Result<(WorkerId, Peer<ToWorker, FromWorker>, OwnedFd), LinkError> {
         self.spawned += 1;
         let id = WorkerId(self.spawned);
         let (ours, theirs) = UnixStream::pair()?;
         let mut peer = Peer::new(ours, Token::Worker(id), epoll)?;
         peer.link.offer_rings(RING_BYTES, &ToWorker::Welcome)?;
         peer.flush(epoll)?;
+        Ok((id, peer, theirs.into()))
+    }
+
+    fn spawn(&mut self, epoll: &Epoll) -> Result<(), LinkError> {
+        let (id, peer, socket) = self.link(epoll)?;
         // In a process group of its own, a worker is not ended by Ctrl-C before the daemon is.
-        let process = Command::new(&self.command[0])
+        let child = Command::new(&self.command[0])
             .args(&self.command[1..])
-            .stdin(OwnedFd::from(theirs))
+            .stdin(socket)
             .process_group(0)
             .spawn()?;
-        self.all.insert(id, Worker { process, peer: Some(peer), started: false });
+        self.own.insert(id, Process { child, started: false });
+        self.peers.insert(id, peer);
         Ok(())
     }
 
+    /// Makes a place for a worker that `trainer` brings, and returns its socket.
+    pub fn admit(
+        &mut self,
+        trainer: StreamId,
+        epoll: &Epoll,
+    ) -> Result<(WorkerId, Arc<OwnedFd>), LinkError> {
+        let (id, peer, socket) = self.link(epoll)?;
+        self.guests.insert(id, trainer);
+        self.peers.insert(id, peer);
+        Ok((id, Arc::new(socket)))
+    }
+
     /// Its rows are handed out again only when it has been reaped, since until then it may write.
-    pub fn kill(&mut self, id: WorkerId, why: Option<&dyn std::fmt::Display>) {
-        if let Some(worker) = self.all.get_mut(&id).filter(|worker| worker.peer.is_some()) {
-            why.inspect(|why| tracing::warn!("killing worker {}: {why}", worker.process.id()));
+    fn kill(&mut self, id: WorkerId) {
+        self.peers.remove(&id);
+        if let Some(process) = self.own.get_mut(&id) {
             // It fails only if the process has been reaped already.
-            let _ = worker.process.kill();
-            worker.peer = None;
+            let _ = process.child.kill();
         }
+    }
+
+    pub fn remove(&mut self, id: WorkerId) {
+        self.peers.remove(&id);
+        self.guests.remove(&id);
     }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
         // A worker has nothing to save.
-        for worker in self.all.values_mut() {
-            let _ = worker.process.kill();
+        for process in self.own.values_mut() {
+            let _ = process.child.kill();
         }
-        for worker in self.all.values_mut() {
-            let _ = worker.process.wait();
+        for process in self.own.values_mut() {
+            let _ = process.child.wait();
         }
     }
 }
@@ -134,55 +173,76 @@ impl Daemon {
     pub(super) fn hear_worker(&mut self, id: WorkerId) {
         match self.read_worker(id) {
             Ok(()) => self.unflushed.push(Token::Worker(id)),
-            Err(LinkError::Closed) => self.workers.kill(id, None),
-            Err(error) => self.workers.kill(id, Some(&error)),
+            Err(LinkError::Closed) => self.workers.kill(id),
+            Err(error) => self.end_worker(id, &error),
+        }
+    }
+
+    /// Ends a worker that cannot go on. One that a trainer brought is not the daemon's to kill, so
+    /// it takes its trainer with it.
+    pub(super) fn end_worker(&mut self, id: WorkerId, why: &dyn Display) {
+        if let Some(&trainer) = self.workers.guests.get(&id) {
+            self.cut_off(trainer, &format!("one of the trainer's workers failed: {why}"));
+        } else if let Some(process) = self.workers.own.get(&id)
+            && self.workers.peers.contains_key(&id)
+        {
+            tracing::warn!("killing worker {}: {why}", process.child.id());
+            self.workers.kill(id);
         }
     }
 
     fn read_worker(&mut self, id: WorkerId) -> Result<(), LinkError> {
-        let Some(Worker { process, peer: Some(peer), started }) = self.workers.all.get_mut(&id)
-        else {
-            return Ok(());
-        };
+        let Some(peer) = self.workers.peers.get_mut(&id) else { return Ok(()) };
         peer.link.receiver.read_socket()?;
         for _ in 0..MESSAGES_PER_TURN {
             let Some(message) = peer.next()? else { return Ok(()) };
-            if message == FromWorker::Hello && !*started {
-                (*started, self.workers.failed_starts) = (true, 0);
-                self.core.handle(Event::WorkerStarted { worker: id, pid: process.id() });
-                continue;
-            }
-            self.core.handle(match message {
+            let event = match message {
+                FromWorker::Hello(_)
+                    if let Some(process) = self.workers.own.get_mut(&id)
+                        && !process.started =>
+                {
+                    (process.started, self.workers.failed_starts) = (true, 0);
+                    Event::WorkerStarted { worker: id, pid: process.child.id() }
+                }
                 FromWorker::Indexed(index, Ok(())) => {
                     let fd = peer.link.receiver.descriptor()?;
                     let outline = Outline::read(Arc::new(Blob::map(&fd)?));
-                    self.indexes.entry(index).or_insert_with(|| Arc::new(fd));
+                    if self.core.has_asked(id, index) {
+                        self.indexes.insert(index, Arc::new(fd));
+                    }
                     let unreadable = || Failure::Daemon("a worker made a malformed index".into());
                     Event::Indexed(id, index, outline.ok_or_else(unreadable))
                 }
                 FromWorker::Indexed(index, Err(failure)) => Event::Indexed(id, index, Err(failure)),
                 other => Event::FromWorker(id, other),
-            });
+            };
+            self.core.handle(event);
         }
         self.unread.push(Token::Worker(id));
         Ok(())
     }
 
     pub(super) fn reap(&mut self) {
-        let all = self.workers.all.iter_mut();
-        let ended: Vec<_> = all
-            .filter_map(|(&id, worker)| Some((id, worker.process.try_wait().transpose()?)))
+        let own = self.workers.own.iter_mut();
+        let ended: Vec<_> = own
+            .filter_map(|(&id, process)| Some((id, process.child.try_wait().transpose()?)))
             .collect();
         for (id, end) in ended {
-            // What it finished counts, so that the task it died on is the one that gets the blame.
-            self.hear_worker(id);
-            let Some(worker) = self.workers.all.remove(&id) else { continue };
             let how = describe(end);
-            tracing::warn!("worker {} {how}; starting another", worker.process.id());
-            if !worker.started {
+            self.bury(id, how.clone().into());
+            let Some(process) = self.workers.own.remove(&id) else { continue };
+            tracing::warn!("worker {} {how}; starting another", process.child.id());
+            if !process.started {
                 self.workers.failed_to_start(1);
             }
-            self.core.handle(Event::WorkerEnded(id, how));
         }
+    }
+
+    /// Takes note that a worker has been reaped.
+    pub(super) fn bury(&mut self, id: WorkerId, end: Ending) {
+        // What it finished counts, so that the task it died on is the one that gets the blame.
+        self.hear_worker(id);
+        self.workers.remove(id);
+        self.core.handle(Event::WorkerEnded(id, end));
     }
 }

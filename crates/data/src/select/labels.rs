@@ -35,7 +35,7 @@ impl Labels<'_> {
     fn position(&self, name: &Entry) -> Result<usize, SpecError> {
         let fields = self.source.fields();
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).zip(0..).collect();
-        let position = name.choice(&names).map_err(|SpecError { key, message }| {
+        let position = name.choice(&names).map_err(|SpecError { key, message, .. }| {
             key.error(format!("{message}; views see the source's own fields, before the ops"))
         })?;
         let Field { name: field, kind, shape, .. } = &fields[position];

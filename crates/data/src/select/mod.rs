@@ -51,9 +51,9 @@ impl<'a> Views<'a> {
             let name = sources.item(member);
             let selection = match len {
                 0 => Selection::all(0),
-                _ => self.select(source, first, len).map_err(|SpecError { key, message }| {
-                    key.error(format!("in {name}, {message}"))
-                })?,
+                _ => self.select(source, first, len).map_err(
+                    |SpecError { key, message, .. }| key.error(format!("in {name}, {message}")),
+                )?,
             };
             // Passing over it would change the other sources' shares unnoticed.
             if selection.is_empty() && weight > 0.0 {

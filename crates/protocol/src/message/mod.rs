@@ -1,5 +1,6 @@
 //! The messages between the coordinator and its peers, and the names that they share.
 
+mod crew;
 mod trainer;
 mod worker;
 
@@ -8,6 +9,7 @@ use std::ops::Range;
 use ringfeed_array::Field;
 use serde::{Deserialize, Serialize};
 
+pub use crew::{Ending, FromSponsor, MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_SEATS, Reply, ToSponsor};
 pub use trainer::{Attach, Delivery, FromTrainer, Lease, Ready, SpecText, ToTrainer};
 pub use worker::{Done, FromWorker, Outcome, Target, Task, ToWorker};
 
@@ -67,4 +69,7 @@ pub enum Failure {
     Sample(String),
     #[error("{0}")]
     Daemon(String),
+    /// An exception in the user's code, packed so that only the trainer can read it.
+    #[error("{0}")]
+    Raised(String, #[serde(with = "crate::codec::bulk")] Vec<u8>),
 }

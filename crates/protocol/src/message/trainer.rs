@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use ringfeed_plan::Dropped;
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Failure, IndexId, Place, SegmentId, SlotId};
+use super::{Description, Failure, IndexId, Place, Reply, SegmentId, SlotId};
+use crate::spec::Recipe;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FromTrainer {
@@ -22,6 +23,12 @@ pub enum FromTrainer {
     /// The trainer has seen this many batches in all, and is about to sleep until the next.
     Waiting {
         seen: u64,
+    },
+    /// For the worker in `seat` of a relay. Requests are numbered from 0.
+    Request {
+        seat: u32,
+        #[serde(with = "crate::codec::bulk")]
+        payload: Vec<u8>,
     },
 }
 
@@ -40,6 +47,8 @@ pub enum SpecText {
     Json { text: String, base: OsString },
     /// A stream in the daemon's own config.
     Named(String),
+    /// No spec: the trainer asks its own workers for each batch, usually `depth` at a time.
+    Relay { depth: usize },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,11 +63,16 @@ pub enum ToTrainer {
         spec: String,
     },
     Refused(Failure),
+    /// The stream needs the trainer's own workers. Comes with their sponsor's socket. A relay has
+    /// no recipe.
+    Invited(Option<Box<Recipe>>),
     /// Comes with the segment's descriptor, before any batch in it.
     Segment(SegmentId),
     /// No later batch is in this segment.
     Forget(SegmentId),
     Ready(Ready),
+    /// About the request with this number.
+    Answer(u64, Reply),
     /// A [`Status`](crate::status::Status) as JSON.
     Status(String),
     Stopping,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ringfeed_array::Scalar;
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Failure, IndexId, SegmentId, StreamId};
+use super::{Description, Failure, IndexId, Place, SegmentId, StreamId};
 use crate::spec::Recipe;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,14 @@ pub enum ToWorker {
     Forget(SegmentId),
     /// The same, of a stream.
     Close(StreamId),
+    /// A trainer's request, perhaps with room for the answer. Requests are done in the order given.
+    Request {
+        #[serde(with = "crate::codec::bulk")]
+        payload: Vec<u8>,
+        room: Option<Place>,
+    },
+    /// The answer to `Need`. With no room the request has failed, and gets no `Answered`.
+    Room(Option<Place>),
 }
 
 /// A group of samples, and where to write them. The ranges are the worker's alone until it answers.
@@ -62,13 +70,21 @@ pub enum Target {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FromWorker {
-    /// The worker has started.
-    Hello,
+    /// The worker has started, and has this pid.
+    Hello(u32),
     /// On success, comes with the index's descriptor.
     Indexed(IndexId, Result<(), Failure>),
     Described(StreamId, Result<Description, Failure>),
     /// About the oldest task that was not done.
     Done(Done),
+    /// The oldest request needs this many bytes. The worker gives up the room that it had for it.
+    Need(usize),
+    /// The oldest request's answer is in the first `len` bytes of its room.
+    Answered {
+        len: usize,
+        samples: u32,
+        nanos: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -37,7 +37,7 @@ impl Key {
 
     /// An error about the value here.
     pub fn error(&self, message: impl fmt::Display) -> SpecError {
-        SpecError { key: self.clone(), message: message.to_string() }
+        SpecError { key: self.clone(), message: message.to_string(), raised: None }
     }
 }
 
@@ -59,6 +59,8 @@ impl fmt::Display for Key {
 pub struct SpecError {
     pub key: Key,
     pub message: String,
+    /// The exception in the user's code that caused it, packed.
+    pub raised: Option<Vec<u8>>,
 }
 
 impl fmt::Display for SpecError {

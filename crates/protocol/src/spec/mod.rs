@@ -14,6 +14,6 @@ mod table;
 pub use error::{Key, SpecError};
 pub use fields::{LayoutKeys, implied_key};
 pub use file::{JobFile, Origin};
-pub use recipe::{LengthsWanted, Recipe};
+pub use recipe::{Crew, LengthsWanted, Recipe};
 pub use stream::{MAX_PREFETCH, StreamSpec};
 pub use table::{Entry, Table, parse_size};

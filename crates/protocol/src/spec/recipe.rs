@@ -35,6 +35,13 @@ pub enum LengthsWanted {
     Key(Option<String>),
 }
 
+/// The kinds of worker that a trainer may bring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crew {
+    Python,
+    Command,
+}
+
 impl Recipe {
     pub(super) fn parse(
         stream: &Table<'_>,
@@ -51,6 +58,14 @@ impl Recipe {
             seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
             base: base.into(),
         })
+    }
+
+    /// The workers that it needs, if it has the user's code, which never runs in the daemon's.
+    pub fn crew(&self) -> Option<Crew> {
+        if self.source["kind"] == "command" {
+            return Some(Crew::Command);
+        }
+        self.ops.as_array()?.iter().any(|op| op["op"] == "python").then_some(Crew::Python)
     }
 
     /// The list of index views, which may be empty.

@@ -159,10 +159,14 @@ impl Stream {
             Path::Planned => Ok(planned),
             Path::ByBatch | Path::ByWindow => {
                 let loaded = self.layout.shapes_of(&batch.held);
-                self.layout.confirm(&chunk.samples, &planned, &loaded).map(|()| loaded)
+                self.layout.confirm_plan(&chunk.samples, &planned, &loaded).map(|()| loaded)
             }
         };
-        match shapes.and_then(|shapes| self.layout.arrange(chunk, shapes)) {
+        let arranged = shapes.and_then(|shapes| {
+            self.layout.confirm_reload(&chunk.samples, batch.arranged.as_ref(), &shapes)?;
+            self.layout.arrange(chunk, shapes)
+        });
+        match arranged {
             Ok(arranged) => batch.arranged = Some(arranged),
             Err(failure) => batch.fail(failure),
         }

@@ -7,6 +7,7 @@ mod flow;
 mod layout;
 mod load;
 mod planner;
+mod relay;
 mod rings;
 mod slots;
 
@@ -30,6 +31,7 @@ pub use layout::{Fill, Job, Ramp};
 use load::Load;
 pub use load::Ticket;
 use planner::{Planner, Yield};
+pub use relay::Relay;
 use rings::{Ring, Rings};
 use slots::Slots;
 
@@ -196,6 +198,7 @@ impl Stream {
                 self.seeks += 1;
             }
             FromTrainer::Waiting { seen } => self.seen = seen,
+            FromTrainer::Request { .. } => return Err("it made a request of a stream with a spec"),
             _ => return Err("it attached twice"),
         }
         Ok(())

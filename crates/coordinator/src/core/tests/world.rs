@@ -76,7 +76,7 @@ impl World {
     pub fn kill(&mut self, worker: WorkerId) {
         let next = WorkerId(self.workers.keys().last().unwrap().0 + 1);
         self.workers.remove(&worker);
-        self.tell(Event::WorkerEnded(worker, "was killed".into()));
+        self.tell(Event::WorkerEnded(worker, String::from("was killed").into()));
         self.start(next);
     }
 

@@ -153,20 +153,40 @@ impl Layout {
     }
 
     /// An error if a shape that was `planned` with is not the one that was `loaded`.
-    pub fn confirm(
+    pub fn confirm_plan(
         &self,
         samples: &[Pick],
         planned: &Shapes,
         loaded: &Shapes,
     ) -> Result<(), Failure> {
+        self.confirm(samples, planned, loaded, "by source.sizes or the length index")
+    }
+
+    /// The same for a batch that was laid out `before`, and had to be loaded again.
+    pub fn confirm_reload(
+        &self,
+        samples: &[Pick],
+        before: Option<&Arranged>,
+        loaded: &Shapes,
+    ) -> Result<(), Failure> {
+        let when = "when it was first loaded; a sample must be the same whenever it is loaded";
+        before.map_or(Ok(()), |before| self.confirm(samples, &before.shapes, loaded, when))
+    }
+
+    fn confirm(
+        &self,
+        samples: &[Pick],
+        known: &Shapes,
+        loaded: &Shapes,
+        whence: &str,
+    ) -> Result<(), Failure> {
         for (at, field) in self.fields.iter().enumerate() {
-            if let Some(wrong) = planned[at].iter().zip(&loaded[at]).position(|(a, b)| a != b) {
+            if let Some(wrong) = known[at].iter().zip(&loaded[at]).position(|(a, b)| a != b) {
                 let row = wrong / field.shape.len();
                 let (sample, name) = (name(&self.order, samples[row]), &field.name);
-                let [is, was] = [loaded, planned].map(|shapes| self.shape(shapes, at, row));
+                let [is, was] = [loaded, known].map(|shapes| self.shape(shapes, at, row));
                 return Err(Failure::Sample(format!(
-                    "\"{name}\" of {sample} has shape {is:?}, but {was:?} by source.sizes or \
-                     the length index"
+                    "\"{name}\" of {sample} has shape {is:?}, but {was:?} {whence}"
                 )));
             }
         }

@@ -1,0 +1,261 @@
+//! A stream with no plan: the trainer asks its own workers for each batch, and they answer in slots.
+//!
+//! Only a worker can tell how large its answer is, and it may not be able to make it twice. So a
+//! request goes out with a slot of the usual size if one is free, and a worker that needs more
+//! keeps its answer and asks.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use ringfeed_plan::Rank;
+use ringfeed_protocol::header::ALIGN;
+use ringfeed_protocol::message::{
+    Ending, FromTrainer, MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_SEATS, Place, Reply, SegmentId,
+    StreamId, ToTrainer, ToWorker,
+};
+use ringfeed_protocol::status;
+
+use super::cost::SlotSize;
+use super::layout::HUGE;
+use super::rings::{Denied, Ring, Rings};
+use super::slots::Slots;
+use super::{Command, Context, Life};
+use crate::core::WorkerId;
+
+/// The most slots that a trainer may keep. It copies the batches beyond those.
+const MAX_SPARE: usize = 8;
+
+/// The slot that the trainer is using, and the one that it is about to release.
+const IN_HAND: usize = 2;
+
+pub struct Relay {
+    id: StreamId,
+    /// How many requests the trainer usually has open.
+    depth: usize,
+    seats: BTreeMap<u32, Seat>,
+    /// Requests so far, and the bytes of those that are open.
+    requests: u64,
+    request_bytes: usize,
+    slots: Slots,
+    rings: Rings,
+    slot_size: SlotSize,
+    /// Answers so far, and how many of them the trainer had seen when it last ran out.
+    answers: u64,
+    seen: Option<u64>,
+    closed: bool,
+    samples_loaded: u64,
+    load_nanos: u64,
+}
+
+#[derive(Default)]
+struct Seat {
+    worker: Option<WorkerId>,
+    /// Those that the worker has, oldest first, and those that wait for a worker.
+    sent: VecDeque<Request>,
+    unsent: VecDeque<(Request, Vec<u8>)>,
+    /// The bytes that the worker is waiting for.
+    need: Option<usize>,
+}
+
+struct Request {
+    number: u64,
+    bytes: usize,
+    room: Option<Place>,
+}
+
+fn seat_of(seats: &mut BTreeMap<u32, Seat>, worker: WorkerId) -> Option<&mut Seat> {
+    seats.values_mut().find(|seat| seat.worker == Some(worker))
+}
+
+impl Relay {
+    pub fn new(id: StreamId, rank: Rank, depth: usize) -> Relay {
+        Relay {
+            id,
+            depth: depth.min(MAX_REQUESTS),
+            seats: BTreeMap::new(),
+            requests: 0,
+            request_bytes: 0,
+            slots: Slots::default(),
+            rings: Rings::new(id, rank.world_size()),
+            slot_size: SlotSize::default(),
+            answers: 0,
+            seen: None,
+            closed: false,
+            samples_loaded: 0,
+            load_nanos: 0,
+        }
+    }
+
+    pub fn heed(&mut self, message: FromTrainer, cx: &mut Context<'_>) -> Result<(), &'static str> {
+        match message {
+            FromTrainer::Request { seat, payload } => {
+                let bytes = payload.len();
+                if seat >= MAX_SEATS
+                    || self.requests - self.answers >= MAX_REQUESTS as u64
+                    || self.request_bytes + bytes > MAX_REQUEST_BYTES
+                {
+                    return Err("its requests are past their limits");
+                }
+                let request = Request { number: self.requests, bytes, room: None };
+                (self.requests, self.request_bytes) =
+                    (self.requests + 1, self.request_bytes + bytes);
+                self.seats.entry(seat).or_default().unsent.push_back((request, payload));
+            }
+            FromTrainer::Release(lease) => {
+                let place = self.slots.release(lease)?;
+                self.give(place);
+                self.rings.shrink_to_share(self.slot_size.usual(), cx);
+            }
+            FromTrainer::Waiting { seen } => self.seen = Some(seen),
+            _ => return Err("it sent a relay something else than a request"),
+        }
+        Ok(())
+    }
+
+    fn give(&mut self, room: Option<Place>) {
+        room.into_iter().for_each(|room| self.rings.give(Ring::Slots, room));
+    }
+
+    pub fn seat(&mut self, seat: u32, worker: WorkerId) {
+        self.seats.entry(seat).or_default().worker = Some(worker);
+    }
+
+    /// Tells the trainer of the requests that a worker took with it.
+    pub fn unseat(&mut self, worker: WorkerId, end: &Ending, cx: &mut Context<'_>) {
+        let Some(seat) = seat_of(&mut self.seats, worker) else { return };
+        (seat.worker, seat.need) = (None, None);
+        for (age, request) in std::mem::take(&mut seat.sent).into_iter().enumerate() {
+            self.give(request.room);
+            self.reply(&request, Reply::Lost((age == 0).then(|| end.clone())), cx);
+        }
+    }
+
+    pub fn need(&mut self, worker: WorkerId, len: usize) -> Result<(), &'static str> {
+        let refusal = "it asked for room out of turn";
+        let seat = seat_of(&mut self.seats, worker).ok_or(refusal)?;
+        let room = seat.sent.front_mut().ok_or(refusal)?.room.take();
+        seat.need = Some(len.clamp(1, HUGE));
+        self.give(room);
+        Ok(())
+    }
+
+    pub fn answered(
+        &mut self,
+        worker: WorkerId,
+        len: usize,
+        samples: u32,
+        nanos: u64,
+        cx: &mut Context<'_>,
+    ) -> Result<(), &'static str> {
+        let fits = |request: &mut Request| request.room.is_some_and(|room| len <= room.len);
+        let oldest = seat_of(&mut self.seats, worker).and_then(|seat| seat.sent.pop_front_if(fits));
+        let Some(request @ Request { room: Some(slot), .. }) = oldest else {
+            return Err("it answered in room that it does not have");
+        };
+        self.samples_loaded += u64::from(samples);
+        self.load_nanos = self.load_nanos.saturating_add(nanos);
+        self.slot_size.saw(len.next_multiple_of(ALIGN), slot.len);
+        let lease = self.slots.reserve();
+        self.slots.hand_over(lease, Some(slot));
+        let usual = self.slot_size.usual().max(1);
+        let spare = (self.rings.share(usual, cx) / usual).saturating_sub(self.depth).min(MAX_SPARE);
+        self.reply(&request, Reply::Slot { lease, slot, len, spare }, cx);
+        Ok(())
+    }
+
+    fn reply(&mut self, request: &Request, reply: Reply, cx: &mut Context<'_>) {
+        (self.answers, self.request_bytes) = (self.answers + 1, self.request_bytes - request.bytes);
+        cx.commands.push(Command::ToTrainer(self.id, ToTrainer::Answer(request.number, reply)));
+    }
+
+    pub fn grown(&mut self, segment: SegmentId, result: Result<(), String>, cx: &mut Context<'_>) {
+        self.rings.grown(segment, result, cx);
+    }
+
+    /// Its workers must have ended.
+    pub fn close(&mut self, cx: &mut Context<'_>) {
+        cx.budget.closing += usize::from(!self.closed);
+        self.closed = true;
+    }
+
+    pub fn advance(&mut self, cx: &mut Context<'_>) -> Life {
+        if !self.closed {
+            while self.meet_need(cx) {}
+            self.send(cx);
+            return Life::GoesOn;
+        }
+        if self.rings.is_growing() {
+            return Life::GoesOn;
+        }
+        self.slots.held().for_each(|place| self.rings.give(Ring::Slots, place));
+        self.rings.trim_all(cx);
+        cx.budget.streams -= 1;
+        cx.budget.closing -= 1;
+        Life::Over
+    }
+
+    fn take(&mut self, len: usize, awaited: bool, cx: &mut Context<'_>) -> Result<Place, Denied> {
+        self.rings.take(Ring::Slots, len, len, self.depth + IN_HAND, awaited, cx)
+    }
+
+    /// Answers the worker that has the oldest request among those that wait for room, if it can.
+    fn meet_need(&mut self, cx: &mut Context<'_>) -> bool {
+        let firsts =
+            self.seats.iter().filter_map(|(&at, seat)| Some((seat.sent.front()?, at, seat)));
+        let oldest = firsts.clone().map(|(request, ..)| request.number).min();
+        let needs = firsts
+            .filter_map(|(request, at, seat)| Some((request.number, at, seat.worker?, seat.need?)));
+        let Some((number, at, worker, len)) = needs.min() else { return false };
+        // A later request must not take the memory that an earlier one is about to need.
+        let awaited = self.seen == Some(self.answers) && oldest == Some(number);
+        let exact = len.next_multiple_of(ALIGN);
+        let taken = match self.take(self.slot_size.for_batch(exact, false), awaited, cx) {
+            Err(Denied::OverBudget { .. }) => self.take(exact, awaited, cx),
+            taken => taken,
+        };
+        let room = match taken {
+            Err(Denied::Wait) => return false,
+            other => other,
+        };
+        let Some(seat) = self.seats.get_mut(&at) else { return false };
+        seat.need = None;
+        cx.commands.push(Command::ToWorker(worker, ToWorker::Room(room.as_ref().ok().copied())));
+        match (room, seat.sent.pop_front()) {
+            (Ok(room), Some(request)) => {
+                seat.sent.push_front(Request { room: Some(room), ..request })
+            }
+            (Err(denied), Some(request)) => {
+                let failure = denied.into_failure(exact.saturating_add(self.rings.bytes()), cx);
+                self.reply(&request, Reply::Failed(failure), cx);
+            }
+            (_, None) => {}
+        }
+        true
+    }
+
+    /// Gives the workers the requests that they do not have yet.
+    fn send(&mut self, cx: &mut Context<'_>) {
+        let mut seats = std::mem::take(&mut self.seats);
+        let usual = self.slot_size.usual();
+        let mut may_take = usual > 0 && seats.values().all(|seat| seat.need.is_none());
+        for seat in seats.values_mut() {
+            let Some(worker) = seat.worker else { continue };
+            for (request, payload) in seat.unsent.drain(..) {
+                let room = may_take.then(|| self.take(usual, false, cx).ok()).flatten();
+                may_take = room.is_some();
+                seat.sent.push_back(Request { room, ..request });
+                cx.commands.push(Command::ToWorker(worker, ToWorker::Request { payload, room }));
+            }
+        }
+        self.seats = seats;
+    }
+
+    pub fn report(&self, status: &mut status::Trainer) {
+        status.path = "relayed".into();
+        status.step = self.answers;
+        status.slots_ready = self.slots.handed();
+        status.slots_filling = (self.requests - self.answers) as usize;
+        status.used_bytes = self.rings.bytes() as u64;
+        status.samples_loaded = self.samples_loaded;
+        status.load_seconds = self.load_nanos as f64 / 1e9;
+    }
+}

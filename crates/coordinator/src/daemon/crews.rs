@@ -1,0 +1,88 @@
+//! The workers that trainers bring. Their sponsor starts and reaps them; the daemon only gives each
+//! a link.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use nix::sys::epoll::Epoll;
+use ringfeed_protocol::link::LinkError;
+use ringfeed_protocol::message::{Ending, FromSponsor, MAX_SEATS, StreamId, ToSponsor};
+use ringfeed_protocol::printable;
+
+use super::peer::{MESSAGES_PER_TURN, Peer};
+use super::{Daemon, Token};
+use crate::core::{Event, WorkerId};
+
+const MAX_ENDING: usize = 256;
+
+pub struct Crew {
+    pub sponsor: Peer<ToSponsor, FromSponsor>,
+    seats: BTreeMap<u32, WorkerId>,
+}
+
+impl Crew {
+    /// A crew with no worker yet, and the socket for its sponsor.
+    pub fn new(id: StreamId, epoll: &Epoll) -> io::Result<(Crew, Arc<OwnedFd>)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let sponsor = Peer::new(ours, Token::Sponsor(id), epoll)?;
+        Ok((Crew { sponsor, seats: BTreeMap::new() }, Arc::new(theirs.into())))
+    }
+}
+
+impl Daemon {
+    pub(super) fn hear_sponsor(&mut self, id: StreamId) {
+        match self.read_sponsor(id) {
+            Ok(()) => self.unflushed.push(Token::Sponsor(id)),
+            Err(LinkError::Closed) => {
+                // A trainer that leaves takes its sponsor along, and that is no fault.
+                self.hear_trainer(id);
+                self.cut_off(id, &"the process that runs the trainer's workers has ended");
+            }
+            Err(error) => self.cut_off(id, &error),
+        }
+    }
+
+    fn crew(&mut self, id: StreamId) -> Option<&mut Crew> {
+        self.trainers.get_mut(&id)?.crew.as_mut()
+    }
+
+    fn read_sponsor(&mut self, id: StreamId) -> Result<(), LinkError> {
+        self.crew(id).map_or(Ok(()), |crew| crew.sponsor.link.receiver.read_socket())?;
+        for _ in 0..MESSAGES_PER_TURN {
+            let Some(crew) = self.crew(id) else { return Ok(()) };
+            match crew.sponsor.next()? {
+                None => return Ok(()),
+                Some(FromSponsor::Hire(seat))
+                    if seat < MAX_SEATS && !crew.seats.contains_key(&seat) =>
+                {
+                    let (worker, socket) = self.workers.admit(id, &self.epoll)?;
+                    self.core.handle(Event::Hired { stream: id, seat, worker });
+                    self.crew(id).into_iter().for_each(|crew| {
+                        crew.seats.insert(seat, worker);
+                        crew.sponsor.send(&ToSponsor::Hired, Some(&socket));
+                    });
+                }
+                Some(FromSponsor::Ended(seat, end)) if end.how.len() <= MAX_ENDING => {
+                    let Some(worker) = crew.seats.remove(&seat) else { continue };
+                    tracing::warn!("a trainer's own worker {}", printable(&end.how));
+                    self.bury(worker, end);
+                }
+                Some(_) => return Err(LinkError::Malformed("it is out of place".into())),
+            }
+        }
+        self.unread.push(Token::Sponsor(id));
+        Ok(())
+    }
+
+    /// Ends the crew of a trainer that has left. Its workers may still be running, but they can
+    /// write only to that trainer's segments, which no other stream will get.
+    pub(super) fn dismiss(&mut self, crew: Crew) {
+        for worker in crew.seats.into_values() {
+            self.workers.remove(worker);
+            self.core.handle(Event::WorkerEnded(worker, Ending::from("was dismissed".to_owned())));
+        }
+    }
+}

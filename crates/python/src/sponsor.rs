@@ -1,0 +1,46 @@
+//! What the template process needs of the daemon and of the kernel.
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+
+use nix::sys::{prctl, signal::Signal};
+use pyo3::prelude::*;
+
+/// Takes over a descriptor that Python has let go of.
+pub fn own(fd: RawFd) -> OwnedFd {
+    // SAFETY: the package passes only open descriptors that no Python object owns, each once.
+    unsafe { OwnedFd::from_raw_fd(fd) }
+}
+
+#[pyclass(module = "ringfeed._native")]
+pub struct Sponsor(Option<ringfeed::internal::Sponsor>);
+
+#[pymethods]
+impl Sponsor {
+    #[new]
+    fn new(link: RawFd) -> Sponsor {
+        Sponsor(Some(ringfeed::internal::Sponsor::new(own(link))))
+    }
+
+    fn fileno(&self) -> RawFd {
+        self.0.as_ref().map_or(-1, |sponsor| sponsor.as_fd().as_raw_fd())
+    }
+
+    fn hire(&mut self, seat: u32) -> Option<RawFd> {
+        Some(self.0.as_mut()?.hire(seat)?.into_raw_fd())
+    }
+
+    fn ended(&mut self, seat: u32, how: &str, at: Option<u64>) {
+        self.0.iter_mut().for_each(|sponsor| sponsor.ended(seat, how, at));
+    }
+
+    /// Closes this process's descriptor, and leaves the link to whoever else has one.
+    fn close(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// Has the kernel kill this process when the thread that forked it ends.
+#[pyfunction]
+pub fn die_with_parent() -> std::io::Result<()> {
+    Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+}
