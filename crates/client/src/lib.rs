@@ -25,8 +25,8 @@ mod seat;
 mod segments;
 mod source;
 mod spec;
-mod start;
 mod sponsor;
+mod start;
 mod stats;
 
 pub use batch::Batch;
@@ -48,8 +48,8 @@ pub mod internal {
 
     pub use crate::batch::RawColumn;
     pub use crate::connection::Patience;
-    pub use crate::start::set_program;
     pub use crate::relay::{Answer, Parcel, Relay};
     pub use crate::seat::{Room, Seat};
     pub use crate::sponsor::{Invitation, Sponsor};
+    pub use crate::start::set_program;
 }

@@ -324,7 +324,7 @@ impl Loader {
         self.ahead = self.try_ready().ok()?;
         let (ready, hold) = self.ahead.as_ref()?;
         let Delivery::Batch { slot, .. } = ready.delivery else { return None };
-        let segment = Arc::clone(self.segments.get(&slot.segment)?);
+        let segment = self.segments.get(slot.segment)?;
         Batch::in_slot(segment, slot, Arc::clone(hold), &self.outputs, epoch)
             .filter(|_| !self.is_crowded(ready.slots))
     }

@@ -24,7 +24,7 @@ from typing import Any
 from ringfeed import _native
 
 Work = Callable[[int, int, memoryview], None]
-"""Takes a seat, a socket and a cell for the sample that it is on. Returns when the socket closes."""
+"""Takes a seat, a socket and a cell for the sample that it is on. Runs until the socket ends."""
 
 # Seconds that workers have to end by themselves, and that the template has.
 _WORKER_GRACE = 1.0
@@ -147,7 +147,7 @@ class _Template:
             signal.signal(number, signal.SIG_DFL)
         self._sponsor.close()
         faulthandler.enable(2, all_threads=False)
-        # A batch process that wakes does not preempt others, so the trainer and the daemon go first.
+        # A batch process that wakes preempts nobody, so the trainer and the daemon go first.
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self._work(seat, fd, self._cell(seat))

@@ -3,8 +3,13 @@
 mod arrays;
 mod dlpack;
 mod errors;
+mod keys;
 mod loader;
+mod parcel;
+mod relay;
 mod rings;
+mod seat;
+mod sponsor;
 
 use std::ffi::OsString;
 
@@ -28,10 +33,14 @@ mod _native {
     use super::{
         arrays::{to_dlpack, token_mask},
         errors::{DaemonError, Error, SampleError, SpecError},
+        keys::{key, shuffled},
         loader::{Loop, Spec, Stream},
         main,
+        relay::{Lost, Relay},
         rings::{Ring, ring_at},
+        seat::Seat,
         set_program,
+        sponsor::{Sponsor, die_with_parent},
     };
 
     #[pymodule_export]

@@ -75,7 +75,9 @@ impl Relay {
     ) -> PyResult<T> {
         // A forked child lacks the thread that may have locked it.
         if self.pid != std::process::id() {
-            return Err(DaemonError::new_err("a loop cannot go on in a forked child; start one there"));
+            return Err(DaemonError::new_err(
+                "a loop cannot go on in a forked child; start one there",
+            ));
         }
         Ok(match self.state.try_lock().filter(|_| !waits) {
             Some(mut state) => act(&mut state),
@@ -179,6 +181,7 @@ impl Relay {
 impl Relay {
     fn open<'py>(&self, py: Python<'py>, parcel: Parcel) -> PyResult<Contents<'py>> {
         let (segment, range) = (Arc::clone(&parcel.segment), parcel.range.clone());
+        crate::rings::note(py, &segment);
         let broken = || DaemonError::new_err("a worker's answer is malformed");
         let start = segment.pointer(&range).ok_or_else(broken)?;
         // SAFETY: nobody writes to a slot between its answer and its release, which `parcel` and

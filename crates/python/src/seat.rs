@@ -102,13 +102,17 @@ impl Seat {
         arrays: Vec<Bound<'py, PyAny>>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let first = arrays.first().and_then(|first| first.cast::<PyUntypedArray>().ok());
-        let Some(first) = first.filter(|first| !first.dtype().has_object()) else { return Ok(None) };
+        let Some(first) = first.filter(|first| !first.dtype().has_object()) else {
+            return Ok(None);
+        };
         let (dtype, shape) = (first.dtype(), first.shape());
         let row = |array: &Bound<'py, PyAny>| {
             let array = array.cast::<PyUntypedArray>().ok()?;
             memory(array).filter(|_| array.shape() == shape && array.dtype().is_equiv_to(&dtype))
         };
-        let Some(rows) = arrays.iter().map(row).collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let Some(rows) = arrays.iter().map(row).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
         let stacked = self.allocate(py, rows.iter().map(|(_, len)| len).sum())?;
         let Some((mut out, _)) = memory(stacked.cast()?) else { return Ok(None) };
         for (data, len) in rows {
@@ -138,8 +142,10 @@ impl Seat {
         let lens = || sources.iter().map(|(_, len)| *len);
         let (mut ranges, mut end) = lay_out(self.used, placed.iter().copied().zip(lens()));
         let mut trailer = parcel::trailer(end, pickle, &ranges);
-        // SAFETY: `buffers` keeps the memory alive, and only this worker writes to its room.
-        let bytes = |&(data, len): &_| Cow::from(unsafe { std::slice::from_raw_parts(data, len) });
+        let bytes = |&(data, len): &(*mut u8, usize)| {
+            // SAFETY: `buffers` keeps the memory alive, and only this worker writes to its room.
+            Cow::from(unsafe { std::slice::from_raw_parts(data, len) })
+        };
         let mut bytes: Vec<Cow<'_, [u8]>> = sources.iter().map(bytes).collect();
 
         let mut room = self.room.take().filter(|room| end + trailer.len() <= room.range.len());
