@@ -22,8 +22,10 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
     // First, so that a slip in the views does not wait for a large folder to be listed.
     let views = select::Views::parse(&recipe.select())?;
     let own: Index = Arc::new(sources::index(recipe)?);
-    let order =
-        views.order(&mut *sources::open(recipe, Arc::clone(&own))?, sources::mix(recipe, &own)?)?;
+    let mut source = sources::open(recipe, Arc::clone(&own))?;
+    let order = views.order(&mut *source, sources::mix(recipe, &own)?)?;
+    let order = outline::in_blocks(recipe, order, source.shuffle_blocks(), || source.blocks())?;
+    drop(source);
     Ok(outline::write(&order, lengths::table(recipe, &own)?.as_ref(), (*own).as_ref()))
 }
 

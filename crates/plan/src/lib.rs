@@ -21,7 +21,7 @@ pub use epoch::{Epoch, Windows, unsighted_items, unsighted_steps};
 pub use group::{Group, GroupFull};
 pub use item::{Candidate, Chunk, Content, Dropped, Fate, Item, Segment};
 pub use key::{Purpose, hash_bytes, key};
-pub use order::{Order, Pick};
+pub use order::{MAX_BLOCKS, Order, Pick};
 pub use rank::{Rank, RankError};
 pub use rules::{Batching, Dynamic, Last, MAX_WINDOW, Outliers, Overlong, Packing, Rules};
 pub use shuffle::Permutation;

@@ -1,10 +1,14 @@
 //! The [`Source`] trait: anything that turns an index into a sample.
 
-#![forbid(unsafe_code)]
+mod error;
+mod rows;
+pub mod sequential;
 
 use std::sync::Arc;
 
+pub use error::SampleError;
 pub use ringfeed_array::{DType, Field, FieldKind};
+pub use rows::Rows;
 
 /// Samples that can be read by index.
 ///
@@ -21,17 +25,37 @@ pub trait Source {
         self.len() == 0
     }
 
-    /// Writes every field of sample `indices[row]` into row `row` of `rows`. The rows hold stale
-    /// bytes, so all of each must be written. Every index is less than [`len`](Source::len).
+    /// Writes every field of sample `indices[row]` into row `row` of `rows`. Every index is less
+    /// than [`len`](Source::len).
     ///
     /// An error is about the first sample of `indices` that cannot be loaded.
     fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError>;
+
+    /// Every sample's extent on an `axis` of `field` that varies, if that is known without loading.
+    /// Batches are then planned beforehand, and the samples are written straight into them.
+    fn extents(&mut self, _field: usize, _axis: usize) -> Result<Option<Vec<u32>>, SampleError> {
+        Ok(None)
+    }
+
+    /// The number of samples in each block, in order: the stretches that are cheap to read
+    /// together, such as files. `shuffle_blocks` keeps a few in use at a time. A source that tells
+    /// none is one block.
+    fn blocks(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// The default of `shuffle_blocks`.
+    #[doc(hidden)]
+    fn shuffle_blocks(&self) -> u64 {
+        0
+    }
 
     /// Tells a source with random choices which epoch the next calls of `get_into` belong to.
     fn set_epoch(&mut self, _epoch: u64) {}
 
     /// Tells it also how often each of the next call's samples has come before in this epoch, so
     /// that a repeated sample gets other choices. An empty slice means never.
+    #[doc(hidden)]
     fn set_occurrences(&mut self, _occurrences: &[u64]) {}
 
     /// Whether it may call [`Rows::skip`].
@@ -44,7 +68,7 @@ pub trait Source {
         format!("sample {index}")
     }
 
-    /// The names that the labels stand for, if the source has classes.
+    /// The names that the values of the field `label` stand for, if the source has classes.
     fn classes(&self) -> &[String] {
         &[]
     }
@@ -52,54 +76,6 @@ pub trait Source {
     /// What the user should know about the data, such as files that were passed over.
     fn warnings(&self) -> Vec<String> {
         Vec::new()
-    }
-}
-
-/// Where a [`Source`] writes a group of samples. Each buffer is aligned for its field's dtype.
-pub trait Rows {
-    /// All rows of a field with a fixed shape, one after another.
-    ///
-    /// # Panics
-    /// If the field's shape varies.
-    fn column(&mut self, field: usize) -> &mut [u8];
-
-    /// One row of any field, as a contiguous array of `shape`. Ask once for each row. A shape that
-    /// the field does not admit is an error.
-    fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError>;
-
-    /// Whether anything will look at a field. If not, a source may save itself the writing.
-    fn wants(&self, _field: usize) -> bool {
-        true
-    }
-
-    /// Leaves a row's sample out of the stream. Its fields need not be written.
-    fn skip(&mut self, _row: usize) -> Result<(), SampleError> {
-        Err(SampleError::new("a sample was filtered out where every one must be kept"))
-    }
-}
-
-/// Why a sample cannot be loaded. The message names the sample.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct SampleError {
-    message: String,
-    raised: Option<Vec<u8>>,
-}
-
-impl SampleError {
-    pub fn new(message: impl Into<String>) -> SampleError {
-        SampleError { message: message.into(), raised: None }
-    }
-
-    /// An exception in the user's code, packed so that the trainer can raise it again.
-    #[doc(hidden)]
-    pub fn raised(message: impl Into<String>, payload: Vec<u8>) -> SampleError {
-        SampleError { message: message.into(), raised: Some(payload) }
-    }
-
-    #[doc(hidden)]
-    pub fn into_parts(self) -> (String, Option<Vec<u8>>) {
-        (self.message, self.raised)
     }
 }
 

@@ -7,14 +7,14 @@ use std::mem;
 use ringfeed_array::Field;
 use ringfeed_protocol::outline::LengthTable;
 use ringfeed_protocol::spec::{Key, SpecError};
+use ringfeed_source::Source;
 
 use super::sizes::Sizes;
 use super::{add_field, varying};
 use crate::ops::{Origin, Trace};
-use crate::sources::Builtin;
 
 pub struct Facts<'a> {
-    source: &'a mut dyn Builtin,
+    source: &'a mut dyn Source,
     key: Key,
     /// By root and axis, once asked for; `None` if only loading can tell.
     columns: HashMap<(usize, usize), Option<Vec<u32>>>,
@@ -23,7 +23,7 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(source: &'a mut dyn Builtin, key: Key) -> Facts<'a> {
+    pub fn new(source: &'a mut dyn Source, key: Key) -> Facts<'a> {
         Facts { source, key, columns: HashMap::new(), capped: None }
     }
 
@@ -102,10 +102,8 @@ impl<'a> Facts<'a> {
             Entry::Occupied(entry) => entry.into_mut().as_mut(),
             Entry::Vacant(_) if root >= self.source.fields().len() => None,
             Entry::Vacant(entry) => {
-                let mut column = Vec::with_capacity(self.source.len() as usize);
-                let knows = self.source.extents(root, axis, &mut column);
-                let knows = knows.map_err(|error| self.key.error(error))?;
-                entry.insert(knows.then_some(column)).as_mut()
+                let column = self.source.extents(root, axis);
+                entry.insert(column.map_err(|error| self.key.error(error))?).as_mut()
             }
         })
     }

@@ -26,24 +26,13 @@ mod tokens;
 use std::path::Path;
 
 use ringfeed_protocol::spec::{Recipe, SpecError, Table};
-use ringfeed_source::{Index, SampleError, Source};
+use ringfeed_source::{Index, Source};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::join::members;
 
-/// What a built-in source can tell without loading a sample.
+/// A source that knows its files, so that what is measured of it can be cached.
 pub trait Builtin: Source {
-    /// Appends each sample's extent on `axis` of `field`, which varies, and returns whether it
-    /// knew them all.
-    fn extents(
-        &mut self,
-        _field: usize,
-        _axis: usize,
-        _out: &mut Vec<u32>,
-    ) -> Result<bool, SampleError> {
-        Ok(false)
-    }
-
     /// Visits every file that the samples come from.
     fn files(&self, visit: &mut dyn FnMut(&Path));
 }

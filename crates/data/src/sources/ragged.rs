@@ -172,6 +172,10 @@ impl Source for Ragged {
         })
     }
 
+    fn blocks(&self) -> Vec<u64> {
+        self.starts.lens()
+    }
+
     fn name(&self, index: u64) -> String {
         let (part, sample) = self.starts.locate(index);
         format!("sample {sample} of {}", shown(&self.summary.values.parts[part].path))
@@ -180,10 +184,9 @@ impl Source for Ragged {
     fn warnings(&self) -> Vec<String> {
         self.summary.warnings.clone()
     }
-}
 
-impl Builtin for Ragged {
-    fn extents(&mut self, _: usize, _: usize, out: &mut Vec<u32>) -> Result<bool, SampleError> {
+    fn extents(&mut self, _: usize, _: usize) -> Result<Option<Vec<u32>>, SampleError> {
+        let mut out = Vec::with_capacity(self.len() as usize);
         for part in 0..self.summary.offsets.parts.len() {
             let mut last = None;
             self.offsets.scan(part, |_, some| {
@@ -193,9 +196,11 @@ impl Builtin for Ragged {
                 Ok(())
             })?;
         }
-        Ok(true)
+        Ok(Some(out))
     }
+}
 
+impl Builtin for Ragged {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
         let Summary { values, offsets, .. } = &self.summary;
         values.parts.iter().chain(&offsets.parts).for_each(|part| visit(part.path.as_ref()));

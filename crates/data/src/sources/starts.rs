@@ -17,6 +17,10 @@ impl Starts {
         self.0[self.0.len() - 1]
     }
 
+    pub fn lens(&self) -> Vec<u64> {
+        self.0.windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
     /// The part that has `index`, and the index within it.
     #[inline]
     pub fn locate(&self, index: u64) -> (usize, u64) {

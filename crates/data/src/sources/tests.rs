@@ -49,8 +49,7 @@ proptest! {
         let indices: Vec<_> = picks.iter().map(|pick| pick.index(all.len()) as u64).collect();
         let expected: Vec<_> = indices.iter().map(|&at| vec![all[at as usize].clone()]).collect();
         prop_assert_eq!(numbers(&mut *source, &indices).unwrap(), expected);
-        let mut extents = Vec::new();
-        prop_assert!(source.extents(0, 0, &mut extents).unwrap());
+        let extents = source.extents(0, 0).unwrap().unwrap();
         prop_assert!(extents.iter().map(|&extent| extent as usize).eq(all.iter().map(Vec::len)));
     }
 }
@@ -62,8 +61,8 @@ fn offsets_are_checked_and_measured_across_the_pieces_of_a_scan() {
     save(temp.path(), "v", &[60_000], &Vec::from_iter(0..60_000));
     save(temp.path(), "o", &[offsets.len()], &offsets);
     let spec = json!({"kind": "ragged", "values": "v", "offsets": "o"});
-    let (mut source, mut extents) = (opened(temp.path(), &spec), Vec::new());
-    assert!(source.extents(0, 0, &mut extents).unwrap());
+    let mut source = opened(temp.path(), &spec);
+    let extents = source.extents(0, 0).unwrap().unwrap();
     assert!(extents.into_iter().eq((0..39_999).map(|n| 1 + n % 2)));
     let loaded = numbers(&mut *source, &Vec::from_iter(0..39_999)).unwrap();
     assert!(loaded.concat().concat().into_iter().eq(0..offsets[39_999]));

@@ -135,6 +135,10 @@ impl Source for Tokens {
         })
     }
 
+    fn blocks(&self) -> Vec<u64> {
+        self.starts.lens()
+    }
+
     fn name(&self, index: u64) -> String {
         let Span { part, row, .. } = self.span(index);
         format!("the window at token {row} of {}", shown(&self.summary.array.parts[part].path))

@@ -18,7 +18,7 @@ pub struct Cycle<'a> {
 
 impl Cycle<'_> {
     fn len(&self) -> u64 {
-        self.order.members[self.member].selection.len()
+        self.order.members[self.member].len()
     }
 
     fn key(&self, name: &str, parts: [u64; 3]) -> u64 {
@@ -44,8 +44,12 @@ impl Cycle<'_> {
         picks
     }
 
-    /// The samples at `positions` of a source that is not part of a mix.
+    /// The samples at `positions` of a source that is not part of a mix, or is shuffled by blocks.
     pub fn passes(&self, positions: Range<u64>) -> Vec<Pick> {
+        if let Some(blocks) = &self.order.members[self.member].blocks {
+            let key = |pass| self.key("blocks", [self.order.seed.unwrap_or(0), self.epoch, pass]);
+            return self.draw(positions, |pass, places| blocks.arrange(key(pass), places));
+        }
         self.draw(positions, |pass, places| {
             let Some(seed) = self.order.seed else { return };
             let key = match (pass, self.order.shard) {
@@ -62,7 +66,12 @@ impl Cycle<'_> {
     /// where the one before ended. A pass is shuffled in two parts: what the epoch is due to read
     /// of it, and the rest. So a source with a small weight is read whole before any of it comes
     /// again, and no epoch repeats a sample while it has others left.
+    ///
+    /// That shuffle would tear blocks apart, so a source with blocks starts each epoch afresh.
     pub fn turns(&self, turns: Turns) -> Vec<Pick> {
+        if self.order.members[self.member].blocks.is_some() {
+            return self.passes(turns.wanted);
+        }
         let len = self.len();
         let start = (turns.before % u128::from(len)) as u64;
         self.draw(turns.wanted, |pass, places| {

@@ -3,6 +3,9 @@
 //! It keeps no state, so any position of any epoch is reached at once. These orders must be the
 //! same in every release.
 
+mod blocks;
+#[cfg(test)]
+mod blocks_tests;
 mod cycle;
 mod interleave;
 #[cfg(test)]
@@ -11,9 +14,11 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::blocks::Blocks;
+pub use self::blocks::MAX_BLOCKS;
 use self::cycle::Cycle;
 use self::interleave::Interleave;
-use crate::views::{Selection, Words};
+use crate::views::{Selection, TooMany, Words};
 use crate::{Purpose, Rank, key};
 
 /// One use of a sample.
@@ -46,6 +51,21 @@ struct Member {
     first: u64,
     selection: Selection,
     weight: f64,
+    /// Set if it is shuffled by blocks. A rank's part is then these, and the selection stays whole.
+    blocks: Option<Arc<Blocks>>,
+}
+
+impl Member {
+    fn len(&self) -> u64 {
+        self.blocks.as_ref().map_or(self.selection.len(), |blocks| blocks.len())
+    }
+
+    fn dealt(&self, rank: Rank) -> Member {
+        match &self.blocks {
+            Some(blocks) => Member { blocks: Some(Arc::new(blocks.dealt(rank))), ..self.clone() },
+            None => Member { selection: self.selection.clone().dealt(rank), ..self.clone() },
+        }
+    }
 }
 
 impl Order {
@@ -56,7 +76,7 @@ impl Order {
 
     /// What the index views leave of one source.
     pub fn selected(selection: Selection) -> Order {
-        Order::new(Arc::new([Member { first: 0, selection, weight: 1.0 }]), false)
+        Order::new(Arc::new([Member { first: 0, selection, weight: 1.0, blocks: None }]), false)
     }
 
     /// Sources with their weights, which are shares of the samples. One that is empty or has no
@@ -69,7 +89,7 @@ impl Order {
             let next = first.checked_add(selection.source_len())?;
             len = len.checked_add(selection.len())?;
             total += Some(weight).filter(|&weight| weight >= 0.0)?;
-            members.push(Member { first, selection, weight });
+            members.push(Member { first, selection, weight, blocks: None });
             first = next;
         }
         let is_valid = u32::try_from(members.len()).is_ok_and(|n| n > 0) && f64::is_finite(total);
@@ -77,13 +97,33 @@ impl Order {
     }
 
     fn new(members: Arc<[Member]>, is_mix: bool) -> Order {
-        let weights = members.iter().map(|m| if m.selection.is_empty() { 0.0 } else { m.weight });
+        let weights = members.iter().map(|m| if m.len() == 0 { 0.0 } else { m.weight });
         let interleave = is_mix.then(|| Interleave::new(weights)).flatten().map(Arc::new);
         let len = match is_mix && interleave.is_none() {
             true => 0,
-            false => members.iter().map(|member| member.selection.len()).sum(),
+            false => members.iter().map(Member::len).sum(),
         };
         Order { members, is_mix, interleave, len, seed: None, shard: None }
+    }
+
+    /// Has every pass shuffle each source's blocks, and then the samples within each `run` of them.
+    /// `sizes` are those of the opened source's blocks, at most [`MAX_BLOCKS`]. Call it before
+    /// [`sharded`](Order::sharded), and only for an order that will be shuffled.
+    pub fn in_blocks(self, sizes: &[u64], run: u64) -> Result<Order, TooMany> {
+        let ends = sizes.iter().scan(0u64, |end, &size| {
+            *end = end.saturating_add(size);
+            Some(*end)
+        });
+        let ends: Vec<_> = ends.collect();
+        let cut = |member: &Member| {
+            let (first, selection) = (member.first, member.selection.ascending()?);
+            let later = &ends[ends.partition_point(|&end| end <= first)..];
+            let inner = later.iter().take_while(|&&end| end - first < selection.source_len());
+            let places = inner.map(|&end| selection.places_before(end - first));
+            let blocks = Some(Arc::new(Blocks::new(places.chain([selection.len()]), run)));
+            Ok(Member { selection, blocks, ..*member })
+        };
+        Ok(Order { members: self.members.iter().map(cut).collect::<Result<_, _>>()?, ..self })
     }
 
     /// With a seed, every pass over every source has an order of its own.
@@ -91,14 +131,14 @@ impl Order {
         Order { seed, ..self }
     }
 
-    /// Only this rank's part: every `world_size`-th sample of each source, the same in all epochs.
-    /// A rank whose part of one source is empty draws from the others; with none, its length is 0.
+    /// Only this rank's part: every `world_size`-th sample of each source, or as many in few
+    /// blocks; the same in all epochs. A rank whose part of one source is empty draws from the
+    /// others; with none, its length is 0.
     pub fn sharded(self, rank: Rank) -> Order {
         if rank.world_size() == 1 {
             return self;
         }
-        let part = |m: &Member| Member { selection: m.selection.clone().dealt(rank), ..*m };
-        let parts = Order::new(self.members.iter().map(part).collect(), self.is_mix);
+        let parts = Order::new(self.members.iter().map(|m| m.dealt(rank)).collect(), self.is_mix);
         Order { seed: self.seed, shard: Some(rank.index()), ..parts }
     }
 
@@ -149,6 +189,7 @@ impl Order {
             Words::write(out, &[member.weight.to_bits()]);
             member.selection.write(out);
         }
+        self.members.iter().for_each(|member| Blocks::write(member.blocks.as_deref(), out));
     }
 
     /// Reads what [`write`](Order::write) wrote at `range` of `blob`, and leaves the tables there.
@@ -160,11 +201,15 @@ impl Order {
             Some((Selection::read(&mut words)?, f64::from_bits(weight)))
         };
         let mut sources = (0..count).map(source).collect::<Option<Vec<_>>>()?;
-        match (is_mix, count) {
-            (0, 1) => Some(Order::selected(sources.pop()?.0)),
-            (1, _) => Order::mix(sources),
-            _ => None,
+        let mut order = match (is_mix, count) {
+            (0, 1) => Order::selected(sources.pop()?.0),
+            (1, _) => Order::mix(sources)?,
+            _ => return None,
+        };
+        for member in Arc::make_mut(&mut order.members) {
+            member.blocks = Blocks::read(&mut words, member.selection.len())?.map(Arc::new);
         }
+        Some(order)
     }
 }
 

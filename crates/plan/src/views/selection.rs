@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Words;
+use super::{MAX_LISTED, TooMany, Words};
 use crate::{Permutation, Pick};
 
 /// The most steps that a stored selection may have. Each costs time at every position.
@@ -90,6 +90,34 @@ impl Selection {
         let mut places: Vec<_> = (places.start..places.end.min(self.len)).collect();
         self.resolve(&mut places);
         places
+    }
+
+    /// The same samples in the source's order.
+    pub(crate) fn ascending(&self) -> Result<Selection, TooMany> {
+        let is_sorted =
+            |list: &List| list.samples.all().is_sorted_by_key(|&at| u64::from_le_bytes(at));
+        let is_shuffled = self.steps.iter().any(|(step, _)| matches!(step, Step::Shuffle { .. }));
+        if !is_shuffled && self.list.iter().all(is_sorted) {
+            return Ok(self.clone());
+        }
+        if self.len > MAX_LISTED {
+            return Err(TooMany(self.len));
+        }
+        let mut samples = self.samples(0..self.len);
+        samples.sort_unstable();
+        Ok(Selection::all(self.source_len).listed(samples))
+    }
+
+    /// How many of an [`ascending`](Selection::ascending) selection are less than `sample`.
+    pub(crate) fn places_before(&self, sample: u64) -> u64 {
+        let (mut low, mut high) = (0, self.len);
+        while low < high {
+            let middle = low.midpoint(high);
+            let mut found = [middle];
+            self.resolve(&mut found);
+            (low, high) = if found[0] < sample { (middle + 1, high) } else { (low, middle) };
+        }
+        low
     }
 
     /// `None` if the step reaches outside the selection.

@@ -3,6 +3,7 @@
 //! An index blob has four sections: the order, the lengths' layout, their tables and the source's
 //! own index. It starts with the offset at which each begins and ends, as little-endian `u64`s.
 
+mod blocks;
 mod lengths;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use ringfeed_plan::Order;
 
+pub use self::blocks::in_blocks;
 pub use self::lengths::{Extent, LengthTable, Lengths};
 
 type Blob = Arc<dyn AsRef<[u8]> + Send + Sync>;

@@ -19,6 +19,7 @@ pub struct Recipe {
     select: Value,
     lengths: LengthsWanted,
     seed: u64,
+    shuffle_blocks: Option<u64>,
     /// Not a `PathBuf`, which serde writes only if it is UTF-8.
     base: OsString,
 }
@@ -56,6 +57,7 @@ impl Recipe {
             select: list("select"),
             lengths,
             seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
+            shuffle_blocks: super::stream::shuffle_blocks(stream)?,
             base: base.into(),
         })
     }
@@ -88,6 +90,11 @@ impl Recipe {
 
     pub fn seed(&self) -> u64 {
         self.seed
+    }
+
+    /// 0 for a stream that is not shuffled; `None` if the source is to choose.
+    pub fn shuffle_blocks(&self) -> Option<u64> {
+        self.shuffle_blocks
     }
 
     /// The absolute folder at which relative paths start.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ringfeed_array::Field;
-use ringfeed_plan::Rules;
+use ringfeed_plan::{MAX_BLOCKS, Rules};
 use serde_json::Value;
 
 use super::fields::FieldKeys;
@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
     "batch",
     "shuffle",
     "seed",
+    "shuffle_blocks",
     "select",
     "steps_per_epoch",
     "even",
@@ -83,6 +84,16 @@ impl StreamSpec {
     /// What the batch keys mean for `fields`, which are those after the ops.
     pub fn layout_keys(&self, fields: &[Field]) -> Result<LayoutKeys, SpecError> {
         self.fields.resolve(fields, &self.rules, self.hf)
+    }
+}
+
+/// `None` leaves the choice to the source.
+pub(super) fn shuffle_blocks(stream: &Table<'_>) -> Result<Option<u64>, SpecError> {
+    let run = stream.maybe("shuffle_blocks", |run| run.int(0..=MAX_BLOCKS))?;
+    match (stream.or("shuffle", false, Entry::bool)?, run) {
+        (true, run) => Ok(run),
+        (false, None | Some(0)) => Ok(Some(0)),
+        _ => Err(stream.key.child("shuffle_blocks").error("this needs shuffle = true")),
     }
 }
 

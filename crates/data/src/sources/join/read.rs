@@ -217,27 +217,35 @@ impl Source for Joined {
     fn warnings(&self) -> Vec<String> {
         self.warnings.clone()
     }
-}
 
-impl Builtin for Joined {
-    fn extents(
-        &mut self,
-        field: usize,
-        axis: usize,
-        out: &mut Vec<u32>,
-    ) -> Result<bool, SampleError> {
+    fn blocks(&self) -> Vec<u64> {
+        let own = |Member { source, .. }: &Member| match source.blocks() {
+            none if none.is_empty() => vec![source.len()],
+            blocks => blocks,
+        };
+        self.members.iter().flat_map(own).collect()
+    }
+
+    fn shuffle_blocks(&self) -> u64 {
+        self.members.iter().map(|member| member.source.shuffle_blocks()).max().unwrap_or(0)
+    }
+
+    fn extents(&mut self, field: usize, axis: usize) -> Result<Option<Vec<u32>>, SampleError> {
+        let mut out = Vec::with_capacity(self.len() as usize);
         for Member { source, routes, .. } in &mut self.members {
             let own = routes.iter().position(|route| route.to == field);
             let own = own.expect("every source has every field");
             match routes[own].own.shape[axis].map(u32::try_from) {
                 Some(Ok(extent)) => out.extend(repeat_n(extent, source.len() as usize)),
-                None if source.extents(own, axis, out)? => {}
-                _ => return Ok(false),
+                None if let Some(extents) = source.extents(own, axis)? => out.extend(extents),
+                _ => return Ok(None),
             }
         }
-        Ok(true)
+        Ok(Some(out))
     }
+}
 
+impl Builtin for Joined {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
         self.members.iter().for_each(|member| member.source.files(visit));
     }

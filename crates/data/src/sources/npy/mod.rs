@@ -12,6 +12,7 @@ mod readahead;
 mod tests;
 mod watch;
 
+use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -165,6 +166,12 @@ impl Source for Npy {
             }
         }
         Ok(())
+    }
+
+    fn blocks(&self) -> Vec<u64> {
+        let most_divided =
+            self.columns.iter().map(Column::parts).min_by_key(|parts| Reverse(parts.len()));
+        most_divided.into_iter().flatten().map(|part| part.header.rows).collect()
     }
 
     fn name(&self, index: u64) -> String {

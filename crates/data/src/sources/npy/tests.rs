@@ -87,7 +87,7 @@ proptest! {
         let expected: Vec<_> =
             rows.iter().map(|row| &whole[row * row_bytes..][..row_bytes]).collect();
         let indices: Vec<_> = rows.iter().map(|&row| row as u64).collect();
-        prop_assert_eq!(load(&mut *source, &indices)?, [expected.concat()]);
+        prop_assert_eq!(load(&mut *source, &indices).unwrap(), [expected.concat()]);
     }
 
     #[test]
