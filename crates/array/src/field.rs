@@ -18,6 +18,7 @@ pub enum FieldKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
+    #[doc(hidden)]
     pub kind: FieldKind,
     pub dtype: DType,
     /// One sample's extents; `None` for an axis that only loading can tell.
@@ -48,6 +49,7 @@ impl Field {
     }
 
     /// The shape of every sample, if they all have the same.
+    #[doc(hidden)]
     pub fn fixed_shape(&self) -> Option<Shape> {
         self.shape.iter().copied().collect()
     }
@@ -58,6 +60,7 @@ impl Field {
     }
 
     /// Whether a sample of this field may have `shape`.
+    #[doc(hidden)]
     #[inline]
     pub fn admits(&self, shape: &[usize]) -> bool {
         shape.len() == self.shape.len()

@@ -80,7 +80,8 @@ fn measure_rate(args: &Args, program: &Program) -> Result<Vec<u64>> {
         "rate         {rate:.0} samples/s, {batch_rate:.1} batches/s over {elapsed:.1} s"
     ))?;
     say(format!("first batch  {:.3} s", to_first.as_secs_f64()))?;
-    say(format!("path         {}, on {} workers", stream.path, status.workers.len()))?;
+    let workers = if stream.workers.is_empty() { &status.workers } else { &stream.workers };
+    say(format!("path         {}, on {} workers", stream.path, workers.len()))?;
     say(format!("padding      {:.1}%", 100.0 * loader.stats().padding_share()))?;
     say(format!("rings        {}", human_size(stream.used_bytes)))?;
     say(format!("workers      {:.2} us a sample", each(stream.load_seconds) * 1e6))?;
@@ -95,6 +96,10 @@ fn measure_stages(path: &Path, stream: Option<&str>, samples: &[u64]) -> Result 
     let (_, spec, origin) = file.stream(stream)?;
     let locate = |error| origin.locate(&error);
     let recipe = StreamSpec::parse(spec, file.folder().into()).map_err(locate)?.recipe;
+    // Only the user's own workers can run the user's code.
+    if recipe.crew().is_some() {
+        return Ok(());
+    }
     let index = ringfeed_data::index(&recipe).map_err(locate)?;
     let stages = ringfeed_data::profile(&recipe, Arc::new(index), samples)?;
     let total: Duration = stages.iter().map(|(_, time)| *time).sum();

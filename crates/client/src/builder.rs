@@ -65,8 +65,9 @@ impl Builder {
         patience: &mut Patience<'_>,
         hire_python: &mut dyn FnMut(Invitation) -> Result<(), Error>,
     ) -> Result<Loader, Error> {
+        let timeout = self.timeout;
         let (connection, rank, from) = self.open(patience)?;
-        Loader::attach(connection, rank, from, patience, hire_python)
+        Loader::attach(connection, rank, from, timeout, patience, hire_python)
     }
 
     /// For a relay whose trainer usually has `depth` requests open.

@@ -23,7 +23,7 @@ mod loader;
 mod relay;
 mod seat;
 mod segments;
-mod source;
+pub mod source;
 mod spec;
 mod sponsor;
 mod start;

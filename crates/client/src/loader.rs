@@ -99,6 +99,7 @@ impl Loader {
         mut connection: Connection,
         rank: Rank,
         rank_from: String,
+        timeout: Duration,
         patience: &mut Patience<'_>,
         hire_python: &mut dyn FnMut(Invitation) -> Result<(), Error>,
     ) -> Result<Loader, Error> {
@@ -111,7 +112,11 @@ impl Loader {
                     let invitation = Invitation { link, crew: kind, recipe: *recipe };
                     match kind {
                         Crew::Python => hire_python(invitation)?,
-                        Crew::Command => crew = Some(crate::source::hire(invitation)?),
+                        Crew::Command => {
+                            let origin = connection.origin.as_ref();
+                            crew =
+                                Some(crate::source::hire(invitation, origin, timeout, patience)?);
+                        }
                     }
                 }
                 other => return Err(connection.unexpected(other)),

@@ -1,6 +1,7 @@
 //! The built-in sources and ops: everything that turns an index into a sample.
 
 mod buffer;
+pub mod foreign;
 mod image;
 mod lengths;
 mod ops;

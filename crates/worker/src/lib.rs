@@ -1,6 +1,7 @@
 //! The worker loop: takes tasks from the coordinator, and has sources write samples where they say.
 
 mod indexer;
+mod process;
 mod rows;
 
 use std::collections::{HashMap, VecDeque};
@@ -18,6 +19,7 @@ use ringfeed_shm::{Blob, Segment};
 use ringfeed_source::{Index, Source};
 
 use indexer::Indexer;
+pub use process::enlist;
 use rows::TaskRows;
 
 /// While tasks are quicker than this, their answers share a wake-up of the coordinator.

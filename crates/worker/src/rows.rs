@@ -119,7 +119,7 @@ impl Rows for TaskRows<'_> {
                 (cells[cell.start], cells[cell.start + 1], &cells[cell][2..]);
             if !planned.iter().eq(shape) {
                 return Err(refuse(&format!(
-                    "but {planned:?} by source.sizes or the length index"
+                    "but {planned:?} by source.sizes or the length index, or as the source told beforehand"
                 )));
             }
             if start.saturating_add(len) > end || end > heap.len() {

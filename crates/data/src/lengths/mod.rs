@@ -14,7 +14,7 @@ use std::path::Path;
 use ringfeed_array::Field;
 use ringfeed_protocol::outline::{Extent, LengthTable};
 use ringfeed_protocol::spec::{LengthsWanted, Recipe, SpecError, implied_key};
-use ringfeed_source::Index;
+use ringfeed_source::{Index, Source};
 
 use self::derive::Facts;
 use self::sizes::Sizes;
@@ -36,6 +36,30 @@ fn table_with_cache(
     let spec = recipe.source().table()?;
     let mut source = sources::open_table(&spec, index.clone())?;
     let sizes = Sizes::find(&spec, index, recipe.base())?;
+    table_of(recipe, &mut *source, &sizes, |fields| {
+        let source = sources::open_table(&spec, index.clone()).ok()?;
+        cache::measured(recipe, index, &*source, fields, cache)
+    })
+}
+
+/// The same for a source of the user's own. Nothing shows when its data changes, so a measurement
+/// could not be kept, and none is made.
+pub(crate) fn foreign(
+    recipe: &Recipe,
+    source: &mut dyn Source,
+) -> Result<Option<LengthTable>, SpecError> {
+    let mut sizes = Sizes::default();
+    sizes.add(&recipe.source().table()?, recipe.base(), 0, source.len())?;
+    table_of(recipe, source, &sizes, |_| None)
+}
+
+/// `measured` takes the fields after the ops, and gives their records.
+fn table_of(
+    recipe: &Recipe,
+    source: &mut dyn Source,
+    sizes: &Sizes,
+    measured: impl FnOnce(&[Field]) -> Option<Vec<u32>>,
+) -> Result<Option<LengthTable>, SpecError> {
     let (name, needs_key) = match recipe.lengths() {
         LengthsWanted::None => return Ok(None),
         LengthsWanted::IfKnown => (None, false),
@@ -53,9 +77,9 @@ fn table_with_cache(
         return Ok(None);
     }
 
-    let mut facts = Facts::new(&mut *source, spec.key.clone());
+    let mut facts = Facts::new(&mut *source, recipe.source().key);
     match key {
-        Some(key) => facts.learn(&sizes, &trace.fields[key])?,
+        Some(key) => facts.learn(sizes, &trace.fields[key])?,
         // The coordinator refuses a key that it wants and cannot find.
         None if needs_key => return Ok(None),
         None => sizes.refuse_without_key()?,
@@ -64,7 +88,7 @@ fn table_with_cache(
     let is_unknown = |key: usize| !fields[key].is_fixed() && table.fields[key].is_none();
     let lacks_key = needs_key && key.is_some_and(is_unknown);
     if (lacks_key || !trace.filters.is_empty() && table.kept.is_none())
-        && let Some(measured) = cache::measured(recipe, index, &*source, &fields, cache)
+        && let Some(measured) = measured(&fields)
     {
         let measured = measure::table(&fields, !trace.filters.is_empty(), &measured);
         if let Some(key) = key {
@@ -81,16 +105,9 @@ fn varying(field: &Field) -> impl Iterator<Item = usize> {
     (0..field.shape.len()).filter(|&axis| field.shape[axis].is_none())
 }
 
-/// Adds `field` to `table`, given a column for each axis that varies. Equal columns are kept once.
+/// Adds `field` to `table`, given a column for each axis that varies.
 fn add_field(table: &mut LengthTable, field: &Field, columns: Option<Vec<Vec<u32>>>) {
-    let mut share = |column: Vec<u32>| {
-        Extent::Column(table.columns.iter().position(|other| *other == column).unwrap_or_else(
-            || {
-                table.columns.push(column);
-                table.columns.len() - 1
-            },
-        ))
-    };
+    let mut share = |column| table.add_column(column);
     let extents = columns.filter(|_| !field.is_fixed()).and_then(|columns| {
         let mut columns = columns.into_iter();
         let extent = |fixed: &Option<usize>| {

@@ -21,12 +21,13 @@ struct Claim {
 }
 
 /// In ascending order of their starts. A joined source's own overlaps those of its sources.
+#[derive(Default)]
 pub struct Sizes(Vec<Claim>);
 
 impl Sizes {
     /// Reads the files' headers, and refuses what cannot be the sizes of their source.
     pub fn find(source: &Table, index: &Index, base: &Path) -> Result<Sizes, SpecError> {
-        let mut sizes = Sizes(Vec::new());
+        let mut sizes = Sizes::default();
         sizes.gather(source, index, base, 0)?;
         Ok(sizes)
     }
@@ -40,6 +41,22 @@ impl Sizes {
         start: u64,
     ) -> Result<u64, SpecError> {
         let len = open_table(source, index.clone())?.len();
+        self.add(source, base, start, len)?;
+        let mut next = start;
+        for (member, index) in members(source, index)? {
+            next += self.gather(&member, &index, base, next)?;
+        }
+        Ok(len)
+    }
+
+    /// Adds the sizes of one source, whose `len` samples begin at `start`, if it has the key.
+    pub fn add(
+        &mut self,
+        source: &Table,
+        base: &Path,
+        start: u64,
+        len: u64,
+    ) -> Result<(), SpecError> {
         if let Some(entry) = source.get("sizes") {
             let array = Array::read("sizes", &entry, base)?;
             let first = &array.parts[0];
@@ -56,11 +73,7 @@ impl Sizes {
             }
             self.0.push(Claim { key: entry.key, array, start });
         }
-        let mut next = start;
-        for (member, index) in members(source, index)? {
-            next += self.gather(&member, &index, base, next)?;
-        }
-        Ok(len)
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {

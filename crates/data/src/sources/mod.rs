@@ -47,6 +47,10 @@ struct Kind {
 }
 
 const KINDS: &[(&str, Kind)] = &[
+    (
+        "command",
+        Kind { index: |table, _| Err(elsewhere(table)), open: |table, _| Err(elsewhere(table)) },
+    ),
     ("concat", Kind { index: join::concat, open: join::open }),
     ("image_folder", Kind { index: folder::index, open: folder::open }),
     ("mix", Kind { index: join::mix, open: join::open }),
@@ -54,6 +58,11 @@ const KINDS: &[(&str, Kind)] = &[
     ("ragged", Kind { index: ragged::index, open: ragged::open }),
     ("tokens", Kind { index: tokens::index, open: tokens::open }),
 ];
+
+/// The kind `command` is in the table only so that it is suggested.
+fn elsewhere(table: &Table) -> SpecError {
+    table.key.child("kind").error("only its own program can open a source of the kind \"command\"")
+}
 
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
     index_table(&recipe.source().table()?, recipe.base())

@@ -44,6 +44,16 @@ struct Layout {
 }
 
 impl LengthTable {
+    /// Equal columns are kept once.
+    pub fn add_column(&mut self, column: Vec<u32>) -> Extent {
+        Extent::Column(self.columns.iter().position(|other| *other == column).unwrap_or_else(
+            || {
+                self.columns.push(column);
+                self.columns.len() - 1
+            },
+        ))
+    }
+
     pub(super) fn write_layout(&self, out: &mut Vec<u8>) {
         let (columns, filters) = (self.columns.len(), self.kept.is_some());
         codec::encode(&Layout { columns, fields: self.fields.clone(), filters }, out)

@@ -34,6 +34,12 @@ fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
              their weights",
         ));
     }
+    let is_command =
+        |source: &&Table| source.get("kind").is_some_and(|kind| kind.value == "command");
+    if let Some(nested) = sources.iter().find(is_command) {
+        let why = "a command cannot be inside another source; join the data in its program";
+        return Err(nested.key.child("kind").error(why));
+    }
     let indexes = sources.iter().map(|source| super::index_table(source, base));
     let indexes = indexes.collect::<Result<Vec<_>, _>>()?;
     let bytes = Arc::new(packed::pack(&indexes.iter().map(Vec::as_slice).collect::<Vec<_>>()));
