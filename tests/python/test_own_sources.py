@@ -115,3 +115,17 @@ def test_the_files_of_built_in_sources_are_blocks(loader, tmp_path):
     assert epoch(shuffle=True, shuffle_blocks=0) == epoch(shuffle=True) != runs
     with pytest.raises(ringfeed.SpecError, match="shuffle_blocks: this needs shuffle = true"):
         epoch(shuffle_blocks=3)
+
+
+def test_a_sizes_file_stands_in_for_shapes_that_a_source_does_not_tell(loader, examples, tmp_path):
+    np.save(tmp_path / "sizes.npy", 1 + np.arange(50) % 7)
+    args = {"len": 50, "ragged": True}
+    source = {"kind": "command", "command": [examples["faulty"]], "args": args}
+    spec = {"source": source, "shuffle": True, "batch": {"max_elements": 20}}
+    untold = loader(spec)
+    with pytest.raises(TypeError):
+        len(untold)
+    told = loader({**spec, "source": {**source, "sizes": str(tmp_path / "sizes.npy")}})
+    batches = [batch["x"].tolist() for batch in told]
+    assert batches == [batch["x"].tolist() for batch in untold]
+    assert told.steps(0) == len(batches)
