@@ -12,6 +12,8 @@ pub enum FieldKind {
     Array,
     /// A byte string, such as an encoded image. Samples are laid end to end.
     Bytes,
+    /// Bytes that are UTF-8, and reach Python as a `str`.
+    Text,
 }
 
 /// One named part of every sample of a source.
@@ -42,6 +44,11 @@ impl Field {
     /// A byte string of any length.
     pub fn bytes(name: impl Into<String>) -> Field {
         Field { name: name.into(), kind: FieldKind::Bytes, dtype: DType::U8, shape: vec![None] }
+    }
+
+    /// A UTF-8 string of any length.
+    pub fn text(name: impl Into<String>) -> Field {
+        Field { kind: FieldKind::Text, ..Field::bytes(name) }
     }
 
     pub fn is_fixed(&self) -> bool {

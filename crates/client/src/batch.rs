@@ -187,6 +187,7 @@ impl Batch {
         })?;
         match (self.outputs[at].field.kind, kind) {
             (FieldKind::Bytes, Some(FieldKind::Array)) => Err(refuse(name, "holds bytes")),
+            (FieldKind::Text, Some(FieldKind::Array)) => Err(refuse(name, "holds text")),
             (FieldKind::Array, Some(FieldKind::Bytes)) => Err(refuse(name, "is an array")),
             _ => Ok((&self.outputs[at], &self.header.columns[at])),
         }

@@ -53,7 +53,7 @@ pub fn outputs(spec: &StreamSpec, fields: &[Field], keys: &LayoutKeys) -> Vec<Ou
     let plain = |at: usize| {
         let mut field = fields[at].clone();
         let merge = match keys.concat[at] {
-            _ if field.kind == FieldKind::Bytes => Merge::Concat(0),
+            _ if field.kind != FieldKind::Array => Merge::Concat(0),
             Some(axis) => Merge::Concat(axis),
             None if spec.batch_last => Merge::Last,
             None => Merge::First,

@@ -56,7 +56,7 @@ impl Column {
         let bytes_add_up = |total: usize| {
             self.extents.iter().try_fold(total, |left, &len| left.checked_sub(len)) == Some(0)
         };
-        (field.kind != FieldKind::Bytes || matches!(self.shape[..], [all] if bytes_add_up(all)))
+        (field.kind == FieldKind::Array || matches!(self.shape[..], [all] if bytes_add_up(all)))
             && self.dtype == field.dtype
             && self.extents.len().is_multiple_of(field.shape.len())
             && self.offset.is_multiple_of(ALIGN)

@@ -74,7 +74,9 @@ impl Layout {
                 Err(refuse(&format!("has more than {} axes", Field::MAX_RANK)))
             } else if !names.insert(&field.name) {
                 Err(refuse("is there twice"))
-            } else if field.kind == FieldKind::Bytes && *field != Field::bytes(&field.name) {
+            } else if field.kind != FieldKind::Array
+                && *field != (Field { kind: field.kind, ..Field::bytes(&field.name) })
+            {
                 Err(refuse("holds bytes, but has an array's shape"))
             } else if field.is_fixed() && field.fixed_bytes().is_none() {
                 Err(refuse("is too large to address"))
