@@ -42,6 +42,8 @@ pub enum Content<T> {
         tag: Option<T>,
         why: String,
     },
+    /// The place of what the caller has [interjected](crate::Epoch::interject).
+    Interjection,
     /// Ends an epoch in which this rank has no batch.
     Nothing,
 }

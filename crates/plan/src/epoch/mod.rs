@@ -59,6 +59,14 @@ impl<T: Clone> Epoch<T> {
         }
     }
 
+    /// Keeps a place among a sighted epoch's items, ahead of those of the next window. The newest
+    /// item is held back until another follows, so the caller's own news would overtake it.
+    pub fn interject(&mut self) {
+        if let View::Sighted(epoch) = &mut self.0 {
+            epoch.interject();
+        }
+    }
+
     /// The next item, or `None` until more is fed. Exactly one item has `ends_epoch`, and nothing
     /// follows it.
     pub fn pop(&mut self) -> Option<Item<T>> {

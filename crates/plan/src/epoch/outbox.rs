@@ -41,6 +41,15 @@ impl<T> Outbox<T> {
         self.items.push_back(Item { content, step, ends_epoch: false, dropped });
     }
 
+    /// Puts an interjection after the items that are complete. It does not wait for the open group,
+    /// which may never fill.
+    pub fn interject(&mut self, step: u64) {
+        let step = self.items.get(self.summed).map_or(step, |next| next.step);
+        let (content, dropped) = (Content::Interjection, Dropped::default());
+        self.items.insert(self.summed, Item { content, step, ends_epoch: false, dropped });
+        self.summed += 1;
+    }
+
     pub fn add_elements(&mut self, elements: u64) {
         self.elements = self.elements.saturating_add(elements);
     }

@@ -100,6 +100,12 @@ impl<T: Clone> Sighted<T> {
         }
     }
 
+    pub fn interject(&mut self) {
+        if self.state != State::Ended {
+            self.outbox.interject(self.steps);
+        }
+    }
+
     pub fn pop(&mut self) -> Option<Item<T>> {
         loop {
             match self.outbox.pop() {

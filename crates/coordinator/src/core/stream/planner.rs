@@ -39,9 +39,10 @@ pub struct Planner {
     plan: Plan,
     /// The epoch being read, which is this one or the next, and its unread windows.
     reading: (u64, Windows),
-    /// Samples of the latest window that could not be loaded, and how many each failure cost.
+    /// Samples that could not be loaded, and how many each failure cost. The plan has an
+    /// interjection for each.
     failures: VecDeque<(Failure, usize)>,
-    /// Whether the last of them ends the epoch.
+    /// Whether they come at once instead, and the last ends the epoch.
     is_given_up: bool,
     /// The pieces that the plan has been fed, and may still have samples of.
     pieces: Vec<Weak<Piece>>,
@@ -82,10 +83,11 @@ impl Planner {
     /// which counts samples, so that a plan which yields little cannot hold up the event loop.
     pub fn pop(&mut self, fuel: &mut usize) -> Option<Planned> {
         let (epoch, step) = (self.epoch, self.step);
-        if let Some((failure, samples)) = self.failures.pop_front() {
+        if let Some((failure, samples)) = self.failures.pop_front_if(|_| self.is_given_up) {
             let (content, dropped) = (self.failed(failure, samples), Dropped::default());
-            let ends_epoch = std::mem::take(&mut self.is_given_up);
+            let ends_epoch = self.failures.is_empty();
             if ends_epoch {
+                self.is_given_up = false;
                 self.start_next_epoch();
             }
             return Some(Planned { epoch, step, ends_epoch, dropped, content });
@@ -130,7 +132,7 @@ impl Planner {
     }
 
     fn convert<T>(
-        &self,
+        &mut self,
         item: Item<T>,
         split: impl Fn(Vec<T>) -> (Vec<Pick>, Vec<Held>),
     ) -> Planned {
@@ -149,6 +151,10 @@ impl Planner {
                 let name = name(&self.planning.order, split(vec![tag]).0[0]);
                 self.failed(Failure::Sample(format!("{name} {why}")), 1)
             }
+            Content::Interjection => match self.failures.pop_front() {
+                Some((failure, samples)) => self.failed(failure, samples),
+                None => Yield::Nothing,
+            },
             Content::Nothing => Yield::Nothing,
         };
         let Item { step, ends_epoch, dropped, .. } = item;
@@ -186,6 +192,7 @@ impl Planner {
             });
             Candidate { tag: (pick, held), shape, fate }
         };
+        window.failures.iter().for_each(|_| plan.interject());
         plan.feed(window.picks.iter().zip(window.held()).map(candidate).collect());
         self.failures.extend(window.failures.into_values());
         self.pieces.retain(|piece| piece.strong_count() > 0);
