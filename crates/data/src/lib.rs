@@ -12,7 +12,7 @@ mod sources;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use ops::apply as apply_ops;
+pub use ops::{apply as apply_ops, python};
 use ringfeed_protocol::outline;
 use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_source::{Index, Source};
@@ -20,14 +20,19 @@ use ringfeed_source::{Index, Source};
 /// Finds out what `recipe`'s source holds, and returns its [`outline`] followed by the source's own
 /// index. One worker does this, and all get the result.
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
+    let (own, order) = list(recipe)?;
+    Ok(outline::write(&order, lengths::table(recipe, &own)?.as_ref(), (*own).as_ref()))
+}
+
+/// The source's own index, and the samples that the views select.
+fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order), SpecError> {
     // First, so that a slip in the views does not wait for a large folder to be listed.
     let views = select::Views::parse(&recipe.select())?;
     let own: Index = Arc::new(sources::index(recipe)?);
     let mut source = sources::open(recipe, Arc::clone(&own))?;
     let order = views.order(&mut *source, sources::mix(recipe, &own)?)?;
     let order = outline::in_blocks(recipe, order, source.shuffle_blocks(), || source.blocks())?;
-    drop(source);
-    Ok(outline::write(&order, lengths::table(recipe, &own)?.as_ref(), (*own).as_ref()))
+    Ok((own, order))
 }
 
 /// Opens `recipe`'s source, with its ops applied to every sample. Views do not change it: they only

@@ -51,7 +51,7 @@ class Loader:
         if timeout is None or not timeout >= 0:
             raise _native.SpecError(f"timeout must be 0 or more seconds, or inf, not {timeout!r}")
         if not isinstance(spec, _native.Spec):
-            spec = _native.Spec.from_json(_spec.to_json(spec))
+            spec = _native.Spec.from_json(*_spec.to_json(spec))
         given = _given_rank(rank, world_size, group)
         from_torch = None if given else _ranks.of_world()
         self._stream = _native.Stream(spec, given or from_torch, job, socket, timeout, self._form)

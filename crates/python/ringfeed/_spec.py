@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ringfeed._native import SpecError
@@ -11,12 +11,38 @@ from ringfeed._native import SpecError
 _MAX_DEPTH = 32
 
 
-def to_json(spec: Mapping[str, Any]) -> str:
+# What JSON cannot carry of a `python` op: its function, unless that is a name, and its arguments.
+Given = tuple[Callable[..., Any] | None, dict[str, Any]]
+
+
+def to_json(spec: Mapping[str, Any]) -> tuple[str, dict[int, Given]]:
+    """Also returns what stays in this process of each `python` op, by its position."""
     if not isinstance(spec, Mapping):
         raise SpecError(
             f"a spec is a dict, not {type(spec).__name__}; for a job file, use Loader.from_file"
         )
-    return json.dumps(_plain(spec, "", 0))
+    given: dict[int, Given] = {}
+    if isinstance(spec.get("ops"), list | tuple):
+        ops = list(spec["ops"])
+        for at, op in enumerate(ops):
+            if isinstance(op, Mapping) and isinstance(op.get("op"), str) and op["op"] == "python":
+                ops[at], given[at] = _split(dict(op), f"ops[{at}]")
+        spec = {**spec, "ops": ops}
+    return json.dumps(_plain(spec, "", 0)), given
+
+
+def _split(op: dict[str, Any], key: str) -> tuple[dict[str, Any], Given]:
+    function, args = op.get("fn"), op.pop("args", None)
+    if args is not None and not isinstance(args, Mapping):
+        raise _refusal(f"{key}.args", f"expected a dict of keyword arguments, found {args!r}")
+    args = {_text(name, f"{key}.args"): value for name, value in (args or {}).items()}
+    if not callable(function):
+        return op, (None, args)
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return {**op, "fn": f"{getattr(named, '__module__', None)}:{named.__qualname__}"}, (
+        function,
+        args,
+    )
 
 
 def _plain(value: Any, key: str, depth: int) -> Any:

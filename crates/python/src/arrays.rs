@@ -36,8 +36,8 @@ pub struct Form {
 }
 
 pub struct Schema {
-    /// Each output's name, and its dtype unless it holds bytes.
-    outputs: Vec<(Py<PyString>, Option<Py<PyArrayDescr>>)>,
+    /// Each output's name, its dtype unless it holds bytes, and whether those are text.
+    outputs: Vec<(Py<PyString>, Option<Py<PyArrayDescr>>, bool)>,
     /// For each that holds samples: how they are merged, their rank, and their shape if it is fixed.
     forms: Py<PyDict>,
     form: Form,
@@ -113,7 +113,8 @@ impl Schema {
                 let fixed = field.fixed_shape().map(|shape| shape.to_vec());
                 forms.set_item(&name, (merge, field.shape.len(), fixed))?;
             }
-            Ok((name.unbind(), (field.kind == FieldKind::Array).then_some(dtype)))
+            let dtype = (field.kind == FieldKind::Array).then_some(dtype);
+            Ok((name.unbind(), dtype, field.kind == FieldKind::Text))
         };
         Ok(Schema {
             outputs: outputs.iter().map(describe).collect::<PyResult<_>>()?,
@@ -133,7 +134,7 @@ impl Schema {
             rings::note(py, segment);
         }
         let (fields, mut extents) = (PyDict::new(py), None);
-        for ((name, dtype), raw) in self.outputs.iter().zip(columns) {
+        for ((name, dtype, is_text), raw) in self.outputs.iter().zip(columns) {
             let value = match dtype {
                 // A batch's own numbers, such as `max_length_q`, are Python's.
                 Some(dtype) if raw.column.shape.is_empty() => {
@@ -154,7 +155,12 @@ impl Schema {
                 None => {
                     let mut rows = batch.bytes(name.to_str(py)?).map_err(raise)?;
                     rows.resize(rows.len().max(header.rows), b"");
-                    PyList::new(py, rows.iter().map(|row| PyBytes::new(py, row)))?.into_any()
+                    let row = |row: &[u8]| match is_text {
+                        true => PyString::from_bytes(py, row).map(Bound::into_any),
+                        false => Ok(PyBytes::new(py, row).into_any()),
+                    };
+                    PyList::new(py, rows.into_iter().map(row).collect::<PyResult<Vec<_>>>()?)?
+                        .into_any()
                 }
             };
             fields.set_item(name, value)?;

@@ -5,6 +5,7 @@ mod dlpack;
 mod errors;
 mod keys;
 mod loader;
+mod op;
 mod parcel;
 mod relay;
 mod rings;
@@ -36,6 +37,7 @@ mod _native {
         keys::{key, shuffled},
         loader::{Loop, Spec, Stream},
         main,
+        op::run_ops,
         relay::{Lost, Relay},
         rings::{Ring, ring_at},
         seat::Seat,

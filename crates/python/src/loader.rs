@@ -13,27 +13,29 @@ use ringfeed::{Batch, Loader};
 
 use crate::arrays::{Form, Schema};
 use crate::errors::{DaemonError, Error, SpecError, raise};
+use crate::op;
 
+/// A spec, with what JSON cannot carry of a dict's `python` ops.
 #[pyclass(frozen, module = "ringfeed._native")]
-pub struct Spec(ringfeed::Spec);
+pub struct Spec(ringfeed::Spec, Option<Py<PyDict>>);
 
 #[pymethods]
 impl Spec {
     #[staticmethod]
-    fn from_json(text: &str) -> PyResult<Spec> {
+    fn from_json(text: &str, given: Py<PyDict>) -> PyResult<Spec> {
         let value: serde_json::Value =
             serde_json::from_str(text).map_err(|error| SpecError::new_err(error.to_string()))?;
-        ringfeed::Spec::from_value(&value).map(Spec).map_err(raise)
+        Ok(Spec(ringfeed::Spec::from_value(&value).map_err(raise)?, Some(given)))
     }
 
     #[staticmethod]
     fn from_file(path: PathBuf, stream: Option<&str>) -> PyResult<Spec> {
-        ringfeed::Spec::from_file(path, stream).map(Spec).map_err(raise)
+        Ok(Spec(ringfeed::Spec::from_file(path, stream).map_err(raise)?, None))
     }
 
     #[staticmethod]
     fn named(name: &str) -> Spec {
-        Spec(ringfeed::Spec::named(name))
+        Spec(ringfeed::Spec::named(name), None)
     }
 }
 
@@ -42,6 +44,8 @@ pub struct Stream {
     /// No Python code runs while it is locked, so a signal handler may use the loader too. The lock
     /// is fair, or a thread that waits for a batch would take it again before any other could.
     loader: FairMutex<Loader>,
+    /// The workers of a `python` op. They end after the loader, when this is closed or collected.
+    crew: Option<Py<PyAny>>,
     pid: u32,
     schema: Schema,
 }
@@ -122,21 +126,27 @@ impl Stream {
         }
         builder = job.into_iter().fold(builder, ringfeed::Builder::job);
         builder = socket.into_iter().fold(builder, ringfeed::Builder::socket);
-        let mut signalled = Ok(());
+        let (mut signalled, mut crew) = (Ok(()), None);
         let connected = py.detach(|| {
             builder.connect_with(
                 &mut Patience::asking(&mut || {
                     signalled = Python::attach(|py| py.check_signals());
                     signalled.is_ok()
                 }),
-                &mut |_| Err(ringfeed::Error::Spec("the op \"python\" is not supported".into())),
+                &mut |invitation| {
+                    let hired = crew.insert(Python::attach(|py| op::hire(py, &spec.1, invitation)));
+                    hired.as_ref().map(drop).map_err(|_| ringfeed::Error::Daemon(String::new()))
+                },
             )
         });
         signalled?;
+        // The exception behind a failure to hire says more than the connection's error.
+        let crew = crew.transpose()?;
         let loader = connected.map_err(raise)?;
         Ok(Stream {
             schema: Schema::new(py, loader.outputs(), form)?,
             loader: FairMutex::new(loader),
+            crew,
             pid: std::process::id(),
         })
     }
@@ -219,6 +229,7 @@ impl Stream {
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, Loader::close)
+        self.with(py, Loader::close)?;
+        self.crew.iter().try_for_each(|crew| crew.call_method0(py, "close").map(drop))
     }
 }

@@ -20,6 +20,8 @@ pub struct Indexer {
     bell: Arc<EventFd>,
     finish: channel::Sender<Built>,
     finished: Receiver<Built>,
+    /// Whether to do without the threads.
+    pub is_inline: bool,
 }
 
 impl Indexer {
@@ -27,7 +29,7 @@ impl Indexer {
         // As a semaphore, it is rung once and read once for each index.
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_SEMAPHORE)?);
         let (finish, finished) = channel::unbounded();
-        Ok(Indexer { bell, finish, finished })
+        Ok(Indexer { bell, finish, finished, is_inline: false })
     }
 
     pub fn start(
@@ -37,7 +39,7 @@ impl Indexer {
         build: fn(&Recipe) -> Result<Vec<u8>, SpecError>,
     ) {
         let (bell, finish) = (Arc::clone(&self.bell), self.finish.clone());
-        std::thread::spawn(move || {
+        let job = move || {
             let sealed = match panic::catch_unwind(|| build(&recipe)) {
                 Ok(Ok(index)) => Blob::seal(&index)
                     .map_err(|error| Failure::Daemon(format!("cannot share the index: {error}"))),
@@ -53,7 +55,8 @@ impl Indexer {
             if finish.send((id, sealed)).is_ok() {
                 bell.write(1).expect("the count of indexes cannot overflow");
             }
-        });
+        };
+        if self.is_inline { job() } else { drop(std::thread::spawn(job)) }
     }
 
     /// Sends the coordinator every index that is finished.

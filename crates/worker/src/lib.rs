@@ -45,10 +45,21 @@ struct Worker {
 
 /// Works for the coordinator at the other end of `socket`, until it closes it.
 pub fn run(socket: UnixStream, sources: Sources) -> Result<(), LinkError> {
+    run_with(socket, sources, Indexer::new()?)
+}
+
+/// The same for a worker with only one stream, whose sources must stay on the calling thread.
+pub fn run_for_one(socket: UnixStream, sources: Sources) -> Result<(), LinkError> {
+    let mut indexer = Indexer::new()?;
+    indexer.is_inline = true;
+    run_with(socket, sources, indexer)
+}
+
+fn run_with(socket: UnixStream, sources: Sources, indexer: Indexer) -> Result<(), LinkError> {
     let mut worker = Worker {
         link: Link::new(socket),
         sources,
-        indexer: Indexer::new()?,
+        indexer,
         streams: HashMap::new(),
         segments: HashMap::new(),
         tasks: VecDeque::new(),

@@ -25,15 +25,17 @@ const FORMAT: &str = concat!("ringfeed lengths 1 ", env!("CARGO_PKG_VERSION"));
 const PATHS: usize = 16 << 10;
 const SHARE: usize = 64;
 
-/// The records of `source` after the ops, which give `fields`, unless a sample cannot be loaded.
+/// The records of `source` after the ops, which `ops` names and which give `fields`. Unless they
+/// are stored, `measure` finds them.
 pub fn measured(
     recipe: &Recipe,
     index: &Index,
     source: &dyn Builtin,
-    fields: &[Field],
+    (ops, fields): (&str, &[Field]),
     folder: Option<&Path>,
-) -> Option<Vec<u32>> {
-    let (spec, ops, base) = (recipe.source().value, recipe.ops().value, recipe.base());
+    measure: impl FnOnce() -> Result<Vec<u32>, String>,
+) -> Result<Vec<u32>, String> {
+    let (spec, base) = (recipe.source().value, recipe.base());
     let name = format!("{:032x}", xxh3_128(format!("{FORMAT} {spec} {ops} {base:?}").as_bytes()));
     let (len, before) = (source.len() as usize, State::of(source, index));
     let stored = folder.and_then(|folder| cache::read(&folder.join(&name)));
@@ -41,17 +43,12 @@ pub fn measured(
     if let Some(records) =
         stored.filter(|records| records.len() == 4 * len * measure::width(fields))
     {
-        return Some(records.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect());
+        return Ok(records.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect());
     }
     thread::sleep(before.settling.unwrap_or_default());
-    let records = measure::records(recipe, index, fields, len)
-        .inspect_err(|why| {
-            tracing::warn!("there is no length index, so loading finds the lengths: {why}")
-        })
-        .ok()?;
+    let records = measure()?;
     if State::of(source, index).digest != before.digest {
-        tracing::warn!("the data changed while it was measured, so loading finds the lengths");
-        return None;
+        return Err("the data changed while it was measured".into());
     }
     if let Some(folder) = folder.filter(|_| before.settling.is_some()) {
         let words = records.iter().flat_map(|word| word.to_le_bytes());
@@ -65,7 +62,7 @@ pub fn measured(
             );
         }
     }
-    Some(records)
+    Ok(records)
 }
 
 /// A source's index and files, as they are now.

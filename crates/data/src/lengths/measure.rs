@@ -68,7 +68,7 @@ pub fn records(
     Ok(records)
 }
 
-fn write(record: &mut [u32], fields: &[Field], probe: &Probe, row: usize) -> Option<()> {
+pub fn write(record: &mut [u32], fields: &[Field], probe: &Probe, row: usize) -> Option<()> {
     let extents = fields.iter().enumerate().flat_map(|(position, field)| {
         varying(field).map(move |axis| probe.extent(row, position, axis))
     });

@@ -4,6 +4,7 @@
 
 mod cache;
 mod derive;
+mod forked;
 mod measure;
 mod sizes;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use ringfeed_protocol::spec::{LengthsWanted, Recipe, SpecError, implied_key};
 use ringfeed_source::{Index, Source};
 
 use self::derive::Facts;
+pub(crate) use self::forked::Forked;
 use self::sizes::Sizes;
 use crate::{ops, sources};
 
@@ -38,7 +40,11 @@ fn table_with_cache(
     let sizes = Sizes::find(&spec, index, recipe.base())?;
     table_of(recipe, &mut *source, &sizes, |fields| {
         let source = sources::open_table(&spec, index.clone()).ok()?;
-        cache::measured(recipe, index, &*source, fields, cache)
+        let ops = recipe.ops().value.to_string();
+        let measure = || measure::records(recipe, index, fields, source.len() as usize);
+        cache::measured(recipe, index, &*source, (&ops, fields), cache, measure)
+            .inspect_err(|why| tracing::warn!("{}", no_index(why)))
+            .ok()
     })
 }
 
@@ -71,9 +77,7 @@ fn table_of(
         Some(name) => fields.iter().position(|field| field.name == name),
         None => implied_key(&fields),
     };
-    let axes: u64 = fields.iter().map(|field| varying(field).count() as u64).sum();
-    let bytes = source.len().saturating_mul(axes.max(1) * size_of::<u32>() as u64);
-    if bytes > sources::npy::memory() / MEMORY_SHARE {
+    if is_too_large(source.len(), &fields) {
         return Ok(None);
     }
 
@@ -98,6 +102,37 @@ fn table_of(
     }
     let is_useful = table.kept.is_some() || table.fields.iter().any(Option::is_some);
     Ok(is_useful.then_some(table))
+}
+
+/// The table after ops with Python functions among them, which only measuring can tell, or why
+/// there is none. `fields` are those after the ops. It is cached if `ops` names them.
+pub(crate) fn of_functions(
+    recipe: &Recipe,
+    index: &Index,
+    fields: &[Field],
+    ops: Option<&str>,
+    forked: &Forked<'_>,
+) -> Result<LengthTable, String> {
+    let source = recipe.source().table().and_then(|spec| sources::open_table(&spec, index.clone()));
+    let source = source.map_err(|error| error.to_string())?;
+    if is_too_large(source.len(), fields) {
+        return Err("it would take too much memory".into());
+    }
+    let folder = ops.and(sources::cache::folder("lengths"));
+    let (ops, measure) = (ops.unwrap_or_default(), || forked.records(&*source, fields));
+    let records =
+        cache::measured(recipe, index, &*source, (ops, fields), folder.as_deref(), measure)?;
+    Ok(measure::table(fields, true, &records))
+}
+
+pub(crate) fn no_index(why: &str) -> String {
+    format!("there is no length index, so loading finds the lengths: {why}")
+}
+
+fn is_too_large(len: u64, fields: &[Field]) -> bool {
+    let axes: u64 = fields.iter().map(|field| varying(field).count() as u64).sum();
+    len.saturating_mul(axes.max(1) * size_of::<u32>() as u64)
+        > sources::npy::memory() / MEMORY_SHARE
 }
 
 /// The axes of `field` whose extents differ between samples.

@@ -24,14 +24,20 @@ pub struct Value {
 }
 
 impl Value {
-    /// For messages: `a float32 array of shape [?, 3]`.
     pub fn describe(&self) -> String {
-        let Field { kind, dtype, shape, .. } = &self.field;
-        if *kind != FieldKind::Array {
-            return "undecoded bytes".into();
+        describe(&self.field)
+    }
+}
+
+/// For messages: `float32 of shape [?, 3]`.
+pub fn describe(Field { kind, dtype, shape, .. }: &Field) -> String {
+    let extent = |extent: &Option<usize>| extent.map_or("?".into(), |n| n.to_string());
+    match kind {
+        FieldKind::Array => {
+            format!("{dtype} of shape [{}]", Vec::from_iter(shape.iter().map(extent)).join(", "))
         }
-        let extent = |extent: &Option<usize>| extent.map_or("?".into(), |n| n.to_string());
-        format!("{dtype} of shape [{}]", shape.iter().map(extent).collect::<Vec<_>>().join(", "))
+        FieldKind::Text => "text".into(),
+        _ => "undecoded bytes".into(),
     }
 }
 

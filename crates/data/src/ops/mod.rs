@@ -17,6 +17,7 @@ mod image_run;
 mod keep;
 mod normalize;
 mod op;
+pub mod python;
 mod random;
 mod random_crop;
 mod random_hflip;
@@ -26,6 +27,7 @@ mod store;
 mod trace;
 mod truncate;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use chain::Chain;
@@ -45,6 +47,7 @@ const OPS: &[(&str, Add)] = &[
     ("filter", filter::add),
     ("keep", keep::add),
     ("normalize", normalize::add),
+    ("python", python::add),
     ("random_crop", random_crop::add),
     ("random_hflip", random_hflip::add),
     ("random_resized_crop", random_resized_crop::add),
@@ -52,12 +55,38 @@ const OPS: &[(&str, Add)] = &[
     ("truncate", truncate::add),
 ];
 
+/// The ops that must know an image's channels before they see it.
+const IMAGE_OPS: &[&str] = &[
+    "center_crop",
+    "channels_first",
+    "random_crop",
+    "random_hflip",
+    "random_resized_crop",
+    "resize",
+];
+
+/// The ops whose results differ between epochs.
+const RANDOM_OPS: &[&str] = &["random_crop", "random_hflip", "random_resized_crop"];
+
 /// `source`, with `recipe`'s ops applied to every sample.
 pub fn apply(recipe: &Recipe, source: Box<dyn Source>) -> Result<Box<dyn Source>, SpecError> {
-    if recipe.ops().list()?.is_empty() {
+    apply_some(recipe, source, all(recipe)?)
+}
+
+/// The same with only the ops at `positions`.
+fn apply_some(
+    recipe: &Recipe,
+    source: Box<dyn Source>,
+    positions: Range<usize>,
+) -> Result<Box<dyn Source>, SpecError> {
+    if positions.is_empty() {
         return Ok(source);
     }
-    Ok(Box::new(chain(recipe, source)?))
+    Ok(Box::new(chain(recipe, source, positions)?))
+}
+
+fn all(recipe: &Recipe) -> Result<Range<usize>, SpecError> {
+    Ok(0..recipe.ops().list()?.len())
 }
 
 /// Loads `samples`, and returns the time spent in the source and in each fused step.
@@ -69,23 +98,28 @@ pub fn profile(
     if let Some(beyond) = samples.iter().find(|&&sample| sample >= source.len()) {
         return Err(format!("there is no sample {beyond} among {}", source.len()));
     }
-    let mut chain = chain(recipe, source).map_err(|error| error.to_string())?;
+    let chain = all(recipe).and_then(|all| chain(recipe, source, all));
+    let mut chain = chain.map_err(|error| error.to_string())?;
     chain.profile(samples).map_err(|error| error.to_string())
 }
 
 /// What `recipe`'s ops do to the shapes of a source with `fields`.
 pub fn trace(recipe: &Recipe, fields: &[Field]) -> Result<Trace, SpecError> {
-    Ok(Trace::of(&graph(recipe, fields)?))
+    Ok(Trace::of(&graph(recipe, fields, all(recipe)?)?))
 }
 
-fn chain(recipe: &Recipe, source: Box<dyn Source>) -> Result<Chain, SpecError> {
-    let graph = graph(recipe, source.fields())?;
+fn chain(
+    recipe: &Recipe,
+    source: Box<dyn Source>,
+    positions: Range<usize>,
+) -> Result<Chain, SpecError> {
+    let graph = graph(recipe, source.fields(), positions)?;
     Ok(Chain::new(source, graph.finish(), recipe.seed()))
 }
 
-fn graph(recipe: &Recipe, fields: &[Field]) -> Result<Graph, SpecError> {
+fn graph(recipe: &Recipe, fields: &[Field], positions: Range<usize>) -> Result<Graph, SpecError> {
     let mut graph = Graph::new(fields);
-    for (position, entry) in recipe.ops().list()?.iter().enumerate() {
+    for (position, entry) in positions.clone().zip(&recipe.ops().list()?[positions]) {
         let keys = entry.table()?;
         let name = keys.require("op")?;
         let add = name.choice(OPS)?;

@@ -17,10 +17,14 @@ pub struct Occasion {
 }
 
 impl Occasion {
-    pub fn draws(self) -> Draws {
+    pub fn key(self) -> u64 {
         let parts = [self.seed, self.epoch, self.sample, self.occurrence, self.position as u64];
+        key(Purpose::Op, &parts)
+    }
+
+    pub fn draws(self) -> Draws {
         let mut seed = [0; 32];
-        seed[..8].copy_from_slice(&key(Purpose::Op, &parts).to_le_bytes());
+        seed[..8].copy_from_slice(&self.key().to_le_bytes());
         Draws(ChaCha8Rng::from_seed(seed))
     }
 }

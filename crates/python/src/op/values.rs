@@ -1,0 +1,195 @@
+//! A sample's fields as Python values, and back.
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString};
+use ringfeed_array::{DType, Field, FieldKind, Number};
+use ringfeed_data::python::{Take, Value};
+use ringfeed_source::SampleError;
+
+/// Why a call gave no sample.
+pub enum Trouble {
+    Raised(PyErr),
+    /// What is wrong with the result.
+    Returned(String),
+    Taken(SampleError),
+}
+
+impl From<PyErr> for Trouble {
+    fn from(error: PyErr) -> Trouble {
+        Trouble::Raised(error)
+    }
+}
+
+impl From<String> for Trouble {
+    fn from(why: String) -> Trouble {
+        Trouble::Returned(why)
+    }
+}
+
+pub struct Converter {
+    dtypes: Vec<(DType, Py<PyArrayDescr>)>,
+    /// `_python_op.plain`, for every value that is not of the commonest types.
+    plain: Py<PyAny>,
+}
+
+impl Converter {
+    pub fn new(py: Python<'_>) -> PyResult<Converter> {
+        // That module imports `ml_dtypes`, which teaches NumPy the name of bfloat16.
+        let plain = py.import("ringfeed._python_op")?.getattr("plain")?.unbind();
+        let describe = |&dtype: &DType| Ok((dtype, PyArrayDescr::new(py, dtype.name())?.unbind()));
+        Ok(Converter { dtypes: DType::ALL.iter().map(describe).collect::<PyResult<_>>()?, plain })
+    }
+
+    /// A copy, which the function may keep or change.
+    pub fn to_python<'py>(
+        &self,
+        py: Python<'py>,
+        (field, bytes, shape): (&Field, &[u8], &[usize]),
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match field.kind {
+            FieldKind::Array => {}
+            FieldKind::Text => return Ok(PyString::from_bytes(py, bytes)?.into_any()),
+            _ => return Ok(PyBytes::new(py, bytes).into_any()),
+        }
+        let dtype = self.dtypes.iter().find(|(dtype, _)| *dtype == field.dtype);
+        let dtype = dtype.expect("every dtype is listed").1.bind(py).clone();
+        // SAFETY: `npy_intp` has `usize`'s layout. NumPy only reads the extents, takes over the
+        // reference to the dtype, and allocates a contiguous array of this shape, as `bytes` is.
+        unsafe {
+            let made = PY_ARRAY_API.PyArray_NewFromDescr(
+                py,
+                npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+                dtype.into_dtype_ptr(),
+                shape.len() as c_int,
+                shape.as_ptr().cast::<npy_intp>().cast_mut(),
+                null_mut(),
+                null_mut(),
+                0,
+                null_mut(),
+            );
+            let array = Bound::from_owned_ptr_or_err(py, made)?;
+            let own = (*npyffi::_PyArray_GET_ITEM_DATA(made.cast())).data;
+            own.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Ok(array)
+        }
+    }
+
+    /// Hands `value` to `take` as the field `name`.
+    pub fn give(
+        &self,
+        name: &str,
+        value: &Bound<'_, PyAny>,
+        take: Take<'_>,
+    ) -> Result<(), Trouble> {
+        let mut take = |value: Value<'_>| take(name, value).map_err(Trouble::Taken);
+        self.read(value, &mut take).unwrap_or_else(|_| {
+            let plain = self.plain.bind(value.py()).call1((value,));
+            let plain = plain.map_err(|error| format!("cannot be read: {error}"));
+            let taken = plain.and_then(|plain| self.read(&plain, &mut take));
+            taken.map_err(|why| format!("\"{name}\" {why}"))?
+        })
+    }
+
+    /// What `take` makes of `value`, or why that is not of a plain type.
+    fn read<T>(
+        &self,
+        value: &Bound<'_, PyAny>,
+        take: &mut dyn FnMut(Value<'_>) -> T,
+    ) -> Result<T, String> {
+        if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
+            return self.read_array(array).map(take);
+        }
+        if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+            return Ok(take(Value::Bytes(bytes.as_bytes())));
+        }
+        if let Ok(text) = value.cast_exact::<PyString>() {
+            let text =
+                text.to_str().map_err(|_| "is a str that UTF-8 cannot hold; return bytes")?;
+            return Ok(take(Value::Text(text)));
+        }
+        let mut nest = Nest::default();
+        nest.add(value, 0)?;
+        Ok(take(Value::Numbers { dtype: nest.dtype, shape: &nest.shape, numbers: &nest.numbers }))
+    }
+
+    fn read_array<'a>(&self, array: &'a Bound<'_, PyUntypedArray>) -> Result<Value<'a>, String> {
+        let (own, shape) = (array.dtype(), array.shape());
+        let all = || self.dtypes.iter().map(|(dtype, known)| (*dtype, known.bind(array.py())));
+        let (dtype, _) = all()
+            .find(|(_, known)| known.is(&own))
+            .or_else(|| all().find(|(_, known)| known.kind() != b'V' && known.is_equiv_to(&own)))
+            .ok_or_else(|| format!("has the dtype {own}; return bools, integers or floats"))?;
+        if shape.len() > Field::MAX_RANK || !array.is_c_contiguous() {
+            return Err(too_deep());
+        }
+        let bytes = match shape.iter().product::<usize>() * dtype.size() {
+            0 => &[],
+            // SAFETY: a contiguous array has this many bytes at its data pointer. The borrow keeps
+            // it alive, and no Python code runs on this thread before they are copied.
+            len => unsafe {
+                let data = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
+                std::slice::from_raw_parts(data.cast::<u8>(), len)
+            },
+        };
+        Ok(Value::Array { dtype, shape, bytes })
+    }
+}
+
+fn too_deep() -> String {
+    format!("has more than {} axes", Field::MAX_RANK)
+}
+
+/// A number, or nested lists of numbers, as far as they have been read.
+#[derive(Default)]
+struct Nest {
+    shape: Vec<usize>,
+    numbers: Vec<Number>,
+    /// The widest so far, of bool, int64 and float64.
+    dtype: Option<DType>,
+}
+
+impl Nest {
+    fn add(&mut self, value: &Bound<'_, PyAny>, depth: usize) -> Result<(), String> {
+        let ragged = || "has lists of unequal lengths; pad them, or return several fields".into();
+        if let Ok(list) = value.cast_exact::<PyList>() {
+            if depth == Field::MAX_RANK {
+                return Err(too_deep());
+            }
+            if depth == self.shape.len() && self.numbers.is_empty() {
+                self.shape.push(list.len());
+            }
+            if self.shape.get(depth) != Some(&list.len()) {
+                return Err(ragged());
+            }
+            return list.iter().try_for_each(|item| self.add(&item, depth + 1));
+        }
+        let (number, dtype) = if value.is_exact_instance_of::<PyInt>() {
+            let whole = value.extract::<i64>().map(i128::from);
+            let whole = whole.or_else(|_| value.extract::<u64>().map(i128::from));
+            (Number::Int(whole.map_err(|_| "holds an integer of more than 64 bits")?), DType::I64)
+        } else if let Ok(real) = value.cast_exact::<PyFloat>() {
+            (Number::Float(real.value()), DType::F64)
+        } else if let Ok(bit) = value.cast_exact::<PyBool>() {
+            (Number::Int(bit.is_true().into()), DType::Bool)
+        } else {
+            let found = value.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+            return Err(format!(
+                "holds a value of type {found}; return an array, a tensor, a number, lists of \
+                 numbers, bytes or a str"
+            ));
+        };
+        if depth != self.shape.len() {
+            return Err(ragged());
+        }
+        if dtype == DType::F64 || matches!(self.dtype, None | Some(DType::Bool)) {
+            self.dtype = Some(dtype);
+        }
+        self.numbers.push(number);
+        Ok(())
+    }
+}
