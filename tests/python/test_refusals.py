@@ -142,13 +142,19 @@ def test_a_socket_in_use_or_too_long_or_not_a_socket_is_refused(daemon, spec):
         ringfeed.Loader(spec, socket=long)
 
 
+PROTOCOL = 2
+
+
 def frame(version, body=b"", length=None):
     return struct.pack("<4sHHI", b"RNGF", version, 0, length or len(body)) + body
 
 
 @pytest.mark.parametrize(
     ("answer", "message"),
-    [(frame(99), "speaks protocol version 99 and this end version 1"), (b"HTTP/1.1", "not speak")],
+    [
+        (frame(99), f"speaks protocol version 99 and this end version {PROTOCOL}"),
+        (b"HTTP/1.1", "not speak"),
+    ],
 )
 def test_a_daemon_of_another_version_is_named(daemon, spec, answer, message):
     path = daemon.socket.with_name(f"mock{len(answer)}")
@@ -174,9 +180,9 @@ def test_a_daemon_of_another_version_is_named(daemon, spec, answer, message):
     [
         (frame(99), "protocol version 99"),
         (b"GET / HTTP/1.1\r\n", "does not speak"),
-        (frame(1, length=1 << 31), "over the limit"),
-        (frame(1, b"\xff" * 40), "malformed"),
-        (frame(1, struct.pack("<QIQQ", 0, 3, 5, 5)), "it has no stream"),
+        (frame(PROTOCOL, length=1 << 31), "over the limit"),
+        (frame(PROTOCOL, b"\xff" * 40), "malformed"),
+        (frame(PROTOCOL, struct.pack("<QIQQ", 0, 3, 5, 5)), "it has no stream"),
     ],
 )
 def test_a_peer_that_sends_junk_is_cut_off_and_told_the_version(daemon, loader, spec, junk, logged):
@@ -184,6 +190,6 @@ def test_a_peer_that_sends_junk_is_cut_off_and_told_the_version(daemon, loader, 
     with sockets.socket(sockets.AF_UNIX) as peer:
         peer.connect(str(daemon.socket))
         peer.sendall(junk)
-        assert peer.makefile("rb").read().startswith(frame(1)[:6])
+        assert peer.makefile("rb").read().startswith(frame(PROTOCOL)[:6])
     wait_until(lambda: logged in daemon.log.read_text())
     assert len(list(batches)) == 2

@@ -1,6 +1,6 @@
 //! A stream with no spec, for the torch drop-in: the trainer asks its own workers for each batch.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,10 +22,14 @@ const NEVER_WAKE: usize = usize::MAX;
 pub struct Relay {
     connection: Connection,
     segments: Segments,
-    /// The size of each request from number `first` on, or 0 once it has been answered.
-    open: VecDeque<usize>,
-    first: u64,
-    /// Answers so far, and how many there were when the daemon was last told so.
+    /// The size of each request that has not been answered, by number.
+    open: BTreeMap<u64, usize>,
+    /// Those that have been, until they are taken.
+    answers: BTreeMap<u64, Answer>,
+    /// The number of the next request, and of the first whose answer is still wanted.
+    next: u64,
+    wanted: u64,
+    /// Messages so far, and how many there were when the daemon was last told so.
     seen: u64,
     told: Option<u64>,
 }
@@ -34,6 +38,8 @@ pub struct Relay {
 #[derive(Debug)]
 pub enum Answer {
     Parcel(Parcel),
+    /// The same, out of its slot.
+    Copy(Vec<u8>),
     /// Its worker ended; with an ending, while it was on this request.
     Lost(Option<Ending>),
     Failed(Error),
@@ -43,11 +49,30 @@ pub enum Answer {
 #[derive(Debug)]
 pub struct Parcel {
     pub segment: Arc<Segment>,
-    /// Inside the segment.
-    pub range: std::ops::Range<usize>,
+    range: std::ops::Range<usize>,
     /// How many parcels the trainer may keep before it should copy them instead.
     pub spare: usize,
     _hold: Hold,
+}
+
+impl Parcel {
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: nobody writes to a slot between its answer and its release.
+        unsafe { self.segment.bytes(self.range.clone()) }.expect("it lies inside its segment")
+    }
+
+    /// Its first byte, for writing.
+    pub fn start(&self) -> *mut u8 {
+        self.segment.pointer(&self.range).expect("it lies inside its segment")
+    }
+}
+
+impl Answer {
+    fn evacuate(&mut self) {
+        if let Answer::Parcel(parcel) = self {
+            *self = Answer::Copy(parcel.bytes().to_vec());
+        }
+    }
 }
 
 impl Relay {
@@ -60,36 +85,46 @@ impl Relay {
             ToTrainer::Invited(None) => connection.descriptor()?,
             other => return Err(connection.unexpected(other)),
         };
-        let (segments, open) = Default::default();
-        Ok((Relay { connection, segments, open, first: 0, seen: 0, told: None }, link))
+        let (segments, open, answers, next, wanted, seen, told) = Default::default();
+        Ok((Relay { connection, segments, open, answers, next, wanted, seen, told }, link))
     }
 
     /// Asks the worker in `seat`, and returns the request's number.
     pub fn request(&mut self, seat: u32, payload: Vec<u8>) -> Result<u64, Error> {
         self.connection.check()?;
-        if self.open.iter().sum::<usize>() + payload.len() > MAX_REQUEST_BYTES {
+        if self.open.values().sum::<usize>() + payload.len() > MAX_REQUEST_BYTES {
             return Err(Error::Spec(format!(
                 "the indices of the batches under way take more than the limit of {}; use smaller \
                  indices, or lower prefetch_factor",
                 human_size(MAX_REQUEST_BYTES as u64)
             )));
         }
-        self.open.push_back(payload.len().max(1));
+        self.open.insert(self.next, payload.len());
         self.connection.outbox.send(&FromTrainer::Request { seat, payload });
-        Ok(self.first + self.open.len() as u64 - 1)
+        self.next += 1;
+        Ok(self.next - 1)
     }
 
-    /// The next answer and its request's number, if one is there. Otherwise this sleeps until one
-    /// may be, but no longer than `limit`.
-    pub fn poll(&mut self, limit: Duration) -> Result<Option<(u64, Answer)>, Error> {
-        while let Some(message) = self.connection.try_recv()? {
+    /// Request `number`, or with none the oldest, if it has been answered. Otherwise this sleeps
+    /// until it may have been, but no longer than `limit`.
+    pub fn poll(&mut self, number: Option<u64>, limit: Duration) -> Result<Option<u64>, Error> {
+        loop {
+            let found = self.answers.range(number.unwrap_or(0)..=number.unwrap_or(u64::MAX)).next();
+            if let Some((&number, _)) = found {
+                return Ok(Some(number));
+            }
+            let Some(message) = self.connection.try_recv()? else { break };
             match self.segments.heed(message, &mut self.connection)? {
                 Some(ToTrainer::Answer(number, reply)) => {
-                    return Ok(Some((number, self.take(number, reply)?)));
+                    let answer = self.understand(reply)?;
+                    self.open.remove(&number);
+                    self.answers.extend((number >= self.wanted).then_some((number, answer)));
                 }
+                Some(ToTrainer::Evacuate) => self.answers.values_mut().for_each(Answer::evacuate),
                 Some(other) => return Err(self.connection.unexpected(other)),
-                None => {}
+                None => continue,
             }
+            self.seen += 1;
         }
         if !limit.is_zero() {
             if self.told.replace(self.seen) != Some(self.seen) {
@@ -100,13 +135,17 @@ impl Relay {
         Ok(None)
     }
 
-    fn take(&mut self, number: u64, reply: Reply) -> Result<Answer, Error> {
-        self.seen += 1;
-        let position = number.checked_sub(self.first);
-        position.and_then(|at| self.open.get_mut(at as usize)).into_iter().for_each(|len| *len = 0);
-        while self.open.pop_front_if(|len| *len == 0).is_some() {
-            self.first += 1;
-        }
+    /// The answer that [`poll`](Relay::poll) has found.
+    pub fn take(&mut self, number: u64) -> Option<Answer> {
+        self.answers.remove(&number)
+    }
+
+    /// Throws away the answers to all requests so far.
+    pub fn forget(&mut self) {
+        (self.wanted, self.answers) = (self.next, BTreeMap::new());
+    }
+
+    fn understand(&mut self, reply: Reply) -> Result<Answer, Error> {
         Ok(match reply {
             Reply::Lost(end) => Answer::Lost(end),
             Reply::Failed(failure) => Answer::Failed(Error::of(failure, None)),
@@ -124,6 +163,7 @@ impl Relay {
 
     /// Detaches, and unmaps what no parcel holds.
     pub fn close(&mut self) {
+        self.answers.clear();
         self.connection.close();
         self.segments = Segments::default();
     }

@@ -85,7 +85,10 @@ impl Seat {
                 }
                 ToWorker::Forget(id) => drop(self.segments.remove(&id)),
                 ToWorker::Request { payload, room } => self.requests.push_back((payload, room)),
-                ToWorker::Room(room) => return Ok(Some(room)),
+                ToWorker::Room { room, recall } => {
+                    self.requests.iter_mut().filter(|_| recall).for_each(|later| later.1 = None);
+                    return Ok(Some(room));
+                }
                 _ => return Err(malformed("it is not for a relay's worker")),
             }
         }

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import operator
 import threading
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from ringfeed import _framework, _native, _ranks, _spec
+from ringfeed._arguments import given_rank, whole
 from ringfeed._batch import Batch, assemble
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Loader:
 
     def steps(self, epoch: int) -> int:
         """How many steps this rank takes in `epoch`."""
-        return _known(self._stream.count(_whole("epoch", epoch, 64))[0])
+        return _known(self._stream.count(whole("epoch", epoch, 64))[0])
 
     @property
     def epoch(self) -> int:
@@ -95,7 +95,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop start `epoch` from its beginning."""
-        self._stream.set_epoch(_whole("epoch", epoch, 64))
+        self._stream.set_epoch(whole("epoch", epoch, 64))
 
     @property
     def classes(self) -> list[str]:
@@ -160,17 +160,9 @@ def _known(count: int | None) -> int:
     return count
 
 
-def _whole(name: str, value: int, bits: int) -> int:
-    if not 0 <= operator.index(value) < 1 << bits:
-        raise _native.SpecError(f"{name} must be from 0 to 2**{bits} - 1, not {value}")
-    return value
-
-
 def _given_rank(rank: int | None, world_size: int | None, group: object) -> tuple[int, int] | None:
-    if rank is None and world_size is None:
-        return None if group is None else _ranks.of_group(group)
-    if group is not None:
+    if group is None:
+        return given_rank(rank, world_size)
+    if rank is not None or world_size is not None:
         raise _native.SpecError("give group, or rank and world_size, but not both")
-    if rank is None or world_size is None:
-        raise _native.SpecError("give rank and world_size together, or neither")
-    return _whole("rank", rank, 32), _whole("world_size", world_size, 32)
+    return _ranks.of_group(group)

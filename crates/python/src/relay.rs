@@ -1,6 +1,5 @@
 //! The trainer's end of a drop-in: requests out, and their answers kept until they are wanted.
 
-use std::collections::BTreeMap;
 use std::os::fd::{IntoRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use parking_lot::FairMutex;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use ringfeed::Builder;
-use ringfeed::internal::{Answer, Parcel, Patience};
+use ringfeed::internal::{Answer, Parcel, Patience, Relay as Inner};
 
 use crate::errors::{DaemonError, raise};
 use crate::parcel::{self, byte_array};
@@ -23,47 +22,17 @@ const SMALL_BUFFER: usize = 64 << 10;
 /// The base of every view of a parcel. Its slot returns to the ring when the last view dies.
 #[pyclass(frozen, module = "ringfeed._native")]
 struct ParcelLease {
-    _parcel: Parcel,
+    parcel: Parcel,
     _counted: Arc<()>,
 }
 
 #[pyclass(frozen, module = "ringfeed._native")]
 pub struct Relay {
     /// No Python code runs while it is locked.
-    state: FairMutex<State>,
+    inner: FairMutex<Inner>,
     pid: u32,
     /// Each lease has a clone.
     leases: Arc<()>,
-}
-
-struct State {
-    relay: ringfeed::internal::Relay,
-    answers: BTreeMap<u64, Answer>,
-    /// The number of the next request, and of the first whose answer is still wanted.
-    next: u64,
-    wanted: u64,
-}
-
-impl State {
-    /// Whether `number`, or with none any request, has been answered, and which.
-    fn find(&mut self, number: Option<u64>, limit: Duration) -> PyResult<Option<u64>> {
-        loop {
-            let found = match number {
-                Some(number) => self.answers.get_key_value(&number),
-                None => self.answers.first_key_value(),
-            };
-            if let Some((&number, _)) = found {
-                return Ok(Some(number));
-            }
-            match self.relay.poll(limit).map_err(raise)? {
-                Some((number, answer)) if number >= self.wanted => {
-                    self.answers.insert(number, answer);
-                }
-                Some(_) => {}
-                None => return Ok(None),
-            }
-        }
-    }
 }
 
 impl Relay {
@@ -71,7 +40,7 @@ impl Relay {
         &self,
         py: Python<'_>,
         waits: bool,
-        act: impl FnOnce(&mut State) -> T + Send,
+        act: impl FnOnce(&mut Inner) -> T + Send,
     ) -> PyResult<T> {
         // A forked child lacks the thread that may have locked it.
         if self.pid != std::process::id() {
@@ -79,9 +48,9 @@ impl Relay {
                 "a loop cannot go on in a forked child; start one there",
             ));
         }
-        Ok(match self.state.try_lock().filter(|_| !waits) {
-            Some(mut state) => act(&mut state),
-            None => py.detach(|| act(&mut self.state.lock())),
+        Ok(match self.inner.try_lock().filter(|_| !waits) {
+            Some(mut inner) => act(&mut inner),
+            None => py.detach(|| act(&mut self.inner.lock())),
         })
     }
 }
@@ -122,16 +91,12 @@ impl Relay {
         });
         signalled?;
         let (relay, link) = connected.map_err(raise)?;
-        let state = FairMutex::new(State { relay, answers: BTreeMap::new(), next: 0, wanted: 0 });
-        Ok((Relay { state, pid: std::process::id(), leases: Arc::new(()) }, link.into_raw_fd()))
+        let inner = FairMutex::new(relay);
+        Ok((Relay { inner, pid: std::process::id(), leases: Arc::new(()) }, link.into_raw_fd()))
     }
 
     fn request(&self, py: Python<'_>, seat: u32, payload: &[u8]) -> PyResult<u64> {
-        self.with(py, false, |state| {
-            let number = state.relay.request(seat, payload.to_vec()).map_err(raise)?;
-            state.next = number + 1;
-            Ok(number)
-        })?
+        self.with(py, false, |relay| relay.request(seat, payload.to_vec()))?.map_err(raise)
     }
 
     /// Waits until request `number`, or with none any, has been answered, and returns which.
@@ -141,7 +106,8 @@ impl Relay {
         let timeout = Duration::try_from_secs_f64(timeout).unwrap_or(Duration::MAX);
         let mut limit = Duration::ZERO;
         loop {
-            let found = self.with(py, !limit.is_zero(), |state| state.find(number, limit))??;
+            let found = self.with(py, !limit.is_zero(), |relay| relay.poll(number, limit))?;
+            let found = found.map_err(raise)?;
             if found.is_some() {
                 return Ok(found);
             }
@@ -153,8 +119,9 @@ impl Relay {
 
     /// The answer that `wait` has found: a pickle and its buffers, or `Lost`.
     fn take<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Taken<'py>> {
-        match self.with(py, false, |state| state.answers.remove(&number))? {
-            Some(Answer::Parcel(parcel)) => self.open(py, parcel).map(Taken::Parcel),
+        match self.with(py, false, |relay| relay.take(number))? {
+            Some(Answer::Parcel(parcel)) => self.lease(py, parcel).map(Taken::Parcel),
+            Some(Answer::Copy(bytes)) => open(py, &bytes, None).map(Taken::Parcel),
             Some(Answer::Lost(end)) => {
                 let (how, at) = end.map_or((None, None), |end| (Some(end.how), end.at));
                 Ok(Taken::Lost(Lost { how, at }))
@@ -166,40 +133,45 @@ impl Relay {
 
     /// Throws away the answers to all requests so far.
     fn forget(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, false, |state| (state.wanted, state.answers) = (state.next, BTreeMap::new()))
+        self.with(py, false, Inner::forget)
     }
 
     fn close(&self, py: Python<'_>) {
         // In a forked child there is nothing to close.
-        let _ = self.with(py, false, |state| {
-            state.answers.clear();
-            state.relay.close();
-        });
+        let _ = self.with(py, false, Inner::close);
     }
 }
 
 impl Relay {
-    fn open<'py>(&self, py: Python<'py>, parcel: Parcel) -> PyResult<Contents<'py>> {
-        let (segment, range) = (Arc::clone(&parcel.segment), parcel.range.clone());
-        crate::rings::note(py, &segment);
-        let broken = || DaemonError::new_err("a worker's answer is malformed");
-        let start = segment.pointer(&range).ok_or_else(broken)?;
-        // SAFETY: nobody writes to a slot between its answer and its release, which `parcel` and
-        // then `lease` hold off until this function returns.
-        let bytes = unsafe { segment.bytes(range) }.ok_or_else(broken)?;
-        let (pickle, buffers) = parcel::read(bytes).ok_or_else(broken)?;
-        let keeps_too_many = Arc::strong_count(&self.leases) > parcel.spare;
-        let lease = ParcelLease { _parcel: parcel, _counted: Arc::clone(&self.leases) };
-        let lease = Bound::new(py, lease)?.into_any();
-        let small = SMALL_BUFFER.min(buffers.iter().map(|at| at.len()).max().unwrap_or(0) / 8);
-        let buffer = |at: std::ops::Range<usize>| {
-            if keeps_too_many || at.len() <= small {
-                return Ok(PyArray1::from_slice(py, &bytes[at]).into_any());
-            }
-            // SAFETY: the range is inside the parcel, which the lease keeps mapped and unchanged.
-            unsafe { byte_array(py, at.len(), Some((start.add(at.start), lease.clone()))) }
-        };
-        let buffers = buffers.into_iter().map(buffer).collect::<PyResult<_>>()?;
-        Ok((PyBytes::new(py, &bytes[pickle]), buffers))
+    fn lease<'py>(&self, py: Python<'py>, parcel: Parcel) -> PyResult<Contents<'py>> {
+        if Arc::strong_count(&self.leases) > parcel.spare {
+            return open(py, parcel.bytes(), None);
+        }
+        crate::rings::note(py, &parcel.segment);
+        let lease = Bound::new(py, ParcelLease { parcel, _counted: Arc::clone(&self.leases) })?;
+        open(py, lease.get().parcel.bytes(), Some(&lease))
     }
+}
+
+/// Buffers are views if `bytes` are those of `lease`, and else copies.
+fn open<'py>(
+    py: Python<'py>,
+    bytes: &[u8],
+    lease: Option<&Bound<'py, ParcelLease>>,
+) -> PyResult<Contents<'py>> {
+    let broken = || DaemonError::new_err("a worker's answer is malformed");
+    let (pickle, buffers) = parcel::read(bytes).ok_or_else(broken)?;
+    let small = SMALL_BUFFER.min(buffers.iter().map(|at| at.len()).max().unwrap_or(0) / 8);
+    let buffer = |at: std::ops::Range<usize>| match lease.filter(|_| at.len() > small) {
+        Some(lease) => {
+            let start = lease.get().parcel.start().wrapping_add(at.start);
+            // SAFETY: the range is inside the parcel, which the lease keeps mapped and unchanged.
+            unsafe { byte_array(py, at.len(), Some((start, lease.clone().into_any()))) }
+        }
+        None => Ok(PyArray1::from_slice(py, &bytes[at]).into_any()),
+    };
+    Ok((
+        PyBytes::new(py, &bytes[pickle]),
+        buffers.into_iter().map(buffer).collect::<PyResult<_>>()?,
+    ))
 }

@@ -132,7 +132,7 @@ impl Worker {
             ToWorker::Load(task) => self.tasks.push_back(task),
             ToWorker::Forget(segment) => drop(self.segments.remove(&segment)),
             ToWorker::Close(stream) => drop(self.streams.remove(&stream)),
-            ToWorker::Request { .. } | ToWorker::Room(_) => {
+            ToWorker::Request { .. } | ToWorker::Room { .. } => {
                 return Err(LinkError::Malformed("it is for a relay's worker".into()));
             }
         }

@@ -114,7 +114,8 @@ impl Daemon {
         let mut fd = None;
         match message {
             ToWorker::Load(task) => peer.share(task.segment, &self.segments, ToWorker::Segment),
-            ToWorker::Request { room: Some(room), .. } | ToWorker::Room(Some(room)) => {
+            ToWorker::Request { room: Some(room), .. }
+            | ToWorker::Room { room: Some(room), .. } => {
                 peer.share(room.segment, &self.segments, ToWorker::Segment);
             }
             ToWorker::Open(_, index, _) => fd = self.indexes.get(index),

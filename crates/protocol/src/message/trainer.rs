@@ -73,6 +73,8 @@ pub enum ToTrainer {
     Ready(Ready),
     /// About the request with this number.
     Answer(u64, Reply),
+    /// Memory is short: copy the answers that are not due yet out of their slots. It counts as seen.
+    Evacuate,
     /// A [`Status`](crate::status::Status) as JSON.
     Status(String),
     Stopping,

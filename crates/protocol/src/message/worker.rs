@@ -32,8 +32,9 @@ pub enum ToWorker {
         payload: Vec<u8>,
         room: Option<Place>,
     },
-    /// The answer to `Need`. With no room the request has failed, and gets no `Answered`.
-    Room(Option<Place>),
+    /// The answer to `Need`. With no room the request has failed, and gets no `Answered`. With
+    /// `recall`, the requests that are waiting lose theirs.
+    Room { room: Option<Place>, recall: bool },
 }
 
 /// A group of samples, and where to write them. The ranges are the worker's alone until it answers.

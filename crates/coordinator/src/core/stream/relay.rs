@@ -38,9 +38,12 @@ pub struct Relay {
     slots: Slots,
     rings: Rings,
     slot_size: SlotSize,
-    /// Answers so far, and how many of them the trainer had seen when it last ran out.
     answers: u64,
+    /// Answers and calls to evacuate so far, and how many the trainer had seen when it last ran out.
+    told: u64,
     seen: Option<u64>,
+    /// Whether the latest of those was a call to evacuate.
+    evacuated: bool,
     closed: bool,
     samples_loaded: u64,
     load_nanos: u64,
@@ -54,6 +57,8 @@ struct Seat {
     unsent: VecDeque<(Request, Vec<u8>)>,
     /// The bytes that the worker is waiting for.
     need: Option<usize>,
+    /// Whether its other requests have lost their rooms meanwhile.
+    recalled: bool,
 }
 
 struct Request {
@@ -78,7 +83,9 @@ impl Relay {
             rings: Rings::new(id, rank.world_size()),
             slot_size: SlotSize::default(),
             answers: 0,
+            told: 0,
             seen: None,
+            evacuated: false,
             closed: false,
             samples_loaded: 0,
             load_nanos: 0,
@@ -122,7 +129,7 @@ impl Relay {
     /// Tells the trainer of the requests that a worker took with it.
     pub fn unseat(&mut self, worker: WorkerId, end: &Ending, cx: &mut Context<'_>) {
         let Some(seat) = seat_of(&mut self.seats, worker) else { return };
-        (seat.worker, seat.need) = (None, None);
+        (seat.worker, seat.need, seat.recalled) = (None, None, false);
         for (age, request) in std::mem::take(&mut seat.sent).into_iter().enumerate() {
             self.give(request.room);
             self.reply(&request, Reply::Lost((age == 0).then(|| end.clone())), cx);
@@ -164,6 +171,7 @@ impl Relay {
 
     fn reply(&mut self, request: &Request, reply: Reply, cx: &mut Context<'_>) {
         (self.answers, self.request_bytes) = (self.answers + 1, self.request_bytes - request.bytes);
+        (self.told, self.evacuated) = (self.told + 1, false);
         cx.commands.push(Command::ToTrainer(self.id, ToTrainer::Answer(request.number, reply)));
     }
 
@@ -206,7 +214,7 @@ impl Relay {
             .filter_map(|(request, at, seat)| Some((request.number, at, seat.worker?, seat.need?)));
         let Some((number, at, worker, len)) = needs.min() else { return false };
         // A later request must not take the memory that an earlier one is about to need.
-        let awaited = self.seen == Some(self.answers) && oldest == Some(number);
+        let awaited = self.seen == Some(self.told) && oldest == Some(number);
         let exact = len.next_multiple_of(ALIGN);
         let taken = match self.take(self.slot_size.for_batch(exact, false), awaited, cx) {
             Err(Denied::OverBudget { .. }) => self.take(exact, awaited, cx),
@@ -214,11 +222,20 @@ impl Relay {
         };
         let room = match taken {
             Err(Denied::Wait) => return false,
+            Err(Denied::OverBudget { .. }) if self.recall() => return true,
+            Err(Denied::OverBudget { .. }) if self.is_filling() => return false,
+            Err(Denied::OverBudget { .. }) if !self.evacuated => {
+                (self.told, self.evacuated) = (self.told + 1, true);
+                cx.commands.push(Command::ToTrainer(self.id, ToTrainer::Evacuate));
+                return false;
+            }
             other => other,
         };
         let Some(seat) = self.seats.get_mut(&at) else { return false };
         seat.need = None;
-        cx.commands.push(Command::ToWorker(worker, ToWorker::Room(room.as_ref().ok().copied())));
+        let recall = std::mem::take(&mut seat.recalled);
+        let grant = ToWorker::Room { room: room.as_ref().ok().copied(), recall };
+        cx.commands.push(Command::ToWorker(worker, grant));
         match (room, seat.sent.pop_front()) {
             (Ok(room), Some(request)) => {
                 seat.sent.push_front(Request { room: Some(room), ..request })
@@ -230,6 +247,22 @@ impl Relay {
             (_, None) => {}
         }
         true
+    }
+
+    /// Takes back the rooms of the workers that are waiting, and so cannot be using them. Returns
+    /// whether there were any.
+    fn recall(&mut self) -> bool {
+        let mut rooms = Vec::new();
+        for seat in self.seats.values_mut().filter(|seat| seat.need.is_some()) {
+            seat.recalled = true;
+            rooms.extend(seat.sent.iter_mut().filter_map(|request| request.room.take()));
+        }
+        rooms.iter().for_each(|&room| self.give(Some(room)));
+        !rooms.is_empty()
+    }
+
+    fn is_filling(&self) -> bool {
+        self.seats.values().flat_map(|seat| &seat.sent).any(|request| request.room.is_some())
     }
 
     /// Gives the workers the requests that they do not have yet.

@@ -1,0 +1,1 @@
+"""The torch drop-in. Importing any part of it imports torch."""

@@ -1,0 +1,168 @@
+"""`ringfeed.DataLoader`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import data
+
+from ringfeed import _native
+from ringfeed._arguments import given_rank, whole
+from ringfeed._device import parse_device
+from ringfeed._torch.job import Job
+from ringfeed._torch.loop import Loop
+from ringfeed._torch.order import Sampling
+from ringfeed._torch.sampling import Dealer, KeyedShuffle
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class DataLoader(data.DataLoader[T_co]):
+    """torch's `DataLoader`, with workers that write their batches into the daemon's rings.
+
+    It takes torch's arguments, and these:
+
+    Args:
+        device: Batches are moved there, one ahead of the loop.
+        seed: Seeds Python's, NumPy's and torch's generators for each sample, and the shuffle. The
+            batches then depend on neither the number of workers nor their crashes.
+        rank, world_size: Both or neither. With them, this process gets its part of each epoch.
+        socket: The daemon's socket. By default `RINGFEED_SOCKET`, else the user's own, where a
+            daemon is started if there is none.
+    """
+
+    # Frameworks rebuild a loader from its signature and from attributes of the same names.
+    def __init__(
+        self,
+        dataset: data.Dataset[T_co],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: torch.device | str | None = None,
+        seed: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        socket: str | PathLike[str] | None = None,
+    ) -> None:
+        ranks = given_rank(rank, world_size)
+        if ranks and not ranks[0] < ranks[1]:
+            raise _native.SpecError(f"rank ({rank}) must be less than world_size ({world_size})")
+        self.device = None if device is None else parse_device(device)
+        self.seed = None if seed is None else whole("seed", seed, 64)
+        self.rank, self.world_size, self.socket = rank, world_size, socket
+        is_keyed = ranks is not None or (seed is not None and generator is None)
+        is_indexed = not isinstance(dataset, data.IterableDataset)
+        if shuffle and is_keyed and is_indexed and sampler is None and batch_sampler is None:
+            sampler, shuffle = KeyedShuffle(dataset, self.seed or 0), None  # type: ignore[arg-type]
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            sampler,
+            batch_sampler,
+            num_workers,
+            collate_fn,
+            pin_memory,
+            drop_last,
+            timeout,
+            worker_init_fn,
+            multiprocessing_context,
+            generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        innermost = (
+            self.sampler if batch_sampler is None else getattr(batch_sampler, "sampler", None)
+        )
+        if ranks and ranks[1] > 1 and isinstance(innermost, data.DistributedSampler):
+            raise _native.SpecError(
+                "a DistributedSampler and rank would shard the data twice; leave out rank and "
+                "world_size, or the sampler (in Lightning: use_distributed_sampler=False)"
+            )
+        is_plain = batch_sampler is None or type(batch_sampler) is data.BatchSampler
+        dealer = None
+        if ranks:
+            size = getattr(self.batch_sampler, "batch_size", 1) if is_plain else None
+            drops = is_plain and getattr(self.batch_sampler, "drop_last", False)
+            dealer = Dealer(*ranks, size, drops)
+        self._sampling = Sampling(self._index_sampler, self._auto_collation, self.seed, dealer)
+        self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
+
+    def _job(self) -> Job:
+        return Job(
+            dataset=self.dataset,
+            is_iterable=isinstance(self.dataset, data.IterableDataset),
+            collate_fn=self.collate_fn,
+            is_batched=self._auto_collation,
+            batch_size=self.batch_size,
+            drop_last=self.drop_last,
+            seed=self.seed,
+            dealer=self._sampling.dealer,
+        )
+
+    def _get_iterator(self) -> Loop:
+        loop = Loop(self)
+        self._loops.add(loop)
+        return loop
+
+    def __iter__(self) -> Any:
+        # Persistent workers are their own process's, so a forked child starts others.
+        if isinstance(self._iterator, Loop) and not self._iterator.is_usable():
+            self._iterator = None
+        return super().__iter__()
+
+    def __len__(self) -> int:
+        dealer = self._sampling.dealer
+        if dealer is None:
+            return super().__len__()
+        if isinstance(self.dataset, data.IterableDataset):
+            return dealer.steps(len(self.dataset))  # type: ignore[arg-type]
+        counted = self.batch_sampler or self.sampler
+        return dealer.steps(len(getattr(counted, "sampler", counted) if dealer.size else counted))  # type: ignore[arg-type]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop `epoch`, and tells the samplers and the dataset if they listen."""
+        self._sampling.epoch = whole("epoch", epoch, 64)
+        inner = getattr(self.batch_sampler, "sampler", self.sampler)
+        listeners: list[Any] = [self.batch_sampler, inner, self.dataset]
+        for listener in listeners:
+            if hasattr(listener, "set_epoch"):
+                listener.set_epoch(epoch)
+
+    def close(self) -> None:
+        """Ends its workers and frees their rings. Batches stay valid, and a loop may follow."""
+        self._iterator = None
+        for loop in list(self._loops):
+            loop.close()
+
+    def __enter__(self) -> DataLoader[T_co]:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_iterator": None, "_loops": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _loops=weakref.WeakSet())
