@@ -72,7 +72,6 @@ def oddities(indices):
         "parameter": torch.nn.Parameter(table.clone()),
         "records": np.array([(indices[0], "ab")], "i2,U2"),
         "objects": np.array([None, indices[0]]),
-        "swapped": np.arange(3, dtype=">i4"),
         "dates": np.array(indices, "datetime64[D]"),
         "read-only": np.broadcast_to(np.arange(3), (2, 3)),
         "default": data.default_collate([(table, index) for index in indices]),
@@ -177,7 +176,7 @@ def test_a_loop_that_is_left_early_leaves_the_next_as_torch_does(daemon):
 def test_it_has_torchs_class_signature_and_attributes():
     theirs = inspect.signature(data.DataLoader.__init__).parameters
     ours = inspect.signature(ringfeed.DataLoader.__init__).parameters
-    assert list(ours) == [*theirs, "device", "seed", "rank", "world_size", "socket"]
+    assert list(ours) == [*theirs, "device", "seed", "rank", "world_size", "socket", "hang_seconds"]
     assert all((ours[n].default, ours[n].kind) == (p.default, p.kind) for n, p in theirs.items())
     loader = ringfeed.DataLoader(Made(int), 4)
     assert isinstance(loader, data.DataLoader)

@@ -342,5 +342,5 @@ def test_a_killed_template_takes_its_workers_and_gives_an_error(serve):
     pids = own_workers(daemon, 2)
     os.kill(parent(pids[0]), signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, pids)))
-    with pytest.raises(ringfeed.DaemonError, match="runs the trainer's workers has ended"):
+    with pytest.raises(ringfeed.DaemonError, match="runs the trainer's workers"):
         list(loop)

@@ -72,8 +72,8 @@ impl Builder {
 
     /// For a relay whose trainer usually has `depth` requests open.
     #[doc(hidden)]
-    pub fn for_relay(depth: usize) -> Builder {
-        Builder::new(Spec { text: SpecText::Relay { depth }, origin: None })
+    pub fn for_relay(depth: usize, hang_limit: Duration) -> Builder {
+        Builder::new(Spec { text: SpecText::Relay { depth, hang_limit }, origin: None })
     }
 
     /// Returns the relay with the socket for its crew's sponsor.

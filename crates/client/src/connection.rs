@@ -152,7 +152,7 @@ fn greet(
         let is_sent = link.sender.flush().unwrap_or(true);
         match link.receiver.try_recv().map_err(fault)? {
             Some(ToTrainer::Welcome) => return link.accept_rings().map_err(fault),
-            Some(last @ ToTrainer::Stopping) => {
+            Some(last @ (ToTrainer::Stopping | ToTrainer::Interrupted(_))) => {
                 return Err(Miss::Left(unexpected(socket, last, None)));
             }
             Some(other) => return Err(unexpected(socket, other, None).into()),
@@ -256,6 +256,9 @@ fn unexpected(socket: &SocketPath, message: ToTrainer, origin: Option<&Origin>) 
     match message {
         ToTrainer::Refused(failure) => Error::of(failure, origin),
         ToTrainer::Stopping => Error::Daemon(format!("the daemon at {socket} was stopped")),
+        ToTrainer::Interrupted(why) => {
+            Error::Daemon(format!("the daemon at {socket} {}", printable(&why)))
+        }
         _ => explain(socket, &LinkError::Malformed("it is out of place".into())),
     }
 }

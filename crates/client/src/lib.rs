@@ -44,6 +44,7 @@ pub mod internal {
     pub use ringfeed_array::{FieldKind, Merge, real_elements};
     pub use ringfeed_protocol::form::Output;
     pub use ringfeed_protocol::link::LinkError;
+    pub use ringfeed_protocol::message::Ending;
     pub use ringfeed_protocol::spec::Crew;
 
     pub use crate::batch::RawColumn;

@@ -15,40 +15,58 @@ pub struct Invitation {
     pub recipe: Recipe,
 }
 
-/// Outside [`hire`](Sponsor::hire), it becomes readable when the stream is over. If it is dropped
-/// before that, the trainer gets an error.
+/// It becomes readable when [`hung`](Sponsor::hung) has news. If it is dropped before the stream is
+/// over, the trainer must attach again.
 #[derive(Debug)]
-pub struct Sponsor(Link<FromSponsor, ToSponsor>);
+pub struct Sponsor {
+    link: Link<FromSponsor, ToSponsor>,
+    hung: Vec<u32>,
+}
 
 impl Sponsor {
     pub fn new(link: OwnedFd) -> Sponsor {
-        Sponsor(Link::new(link.into()))
+        Sponsor { link: Link::new(link.into()), hung: Vec::new() }
     }
 
     /// The socket for a new worker in an empty seat, or `None` if the stream is over.
     pub fn hire(&mut self, seat: u32) -> Option<OwnedFd> {
         self.tell(&FromSponsor::Hire(seat)).ok()?;
-        let receiver = &mut self.0.receiver;
-        while receiver.try_recv().ok()?.is_none() {
-            receiver.wait(None, None).ok()?;
+        loop {
+            match self.link.receiver.try_recv().ok()? {
+                Some(ToSponsor::Hired) => break,
+                Some(ToSponsor::Hung(seat)) => self.hung.push(seat),
+                None => self.link.receiver.wait(None, None).ok()?,
+            }
         }
-        receiver.descriptor().ok()
+        // What came before the answer was about the seat's previous worker.
+        self.hung.retain(|&other| other != seat);
+        self.link.receiver.descriptor().ok()
     }
 
-    /// Says that the worker in `seat` has been reaped, how it ended, and on which sample.
-    pub fn ended(&mut self, seat: u32, how: &str, at: Option<u64>) {
+    /// The seats whose workers are to be killed, or `None` if the stream is over. It does not wait.
+    /// Call it before each sleep, since `hire` may have read ahead.
+    pub fn hung(&mut self) -> Option<Vec<u32>> {
+        self.link.receiver.read_socket().ok()?;
+        while let Some(ToSponsor::Hung(seat)) = self.link.receiver.try_recv().ok()? {
+            self.hung.push(seat);
+        }
+        Some(std::mem::take(&mut self.hung))
+    }
+
+    /// Says that the worker in `seat` has been reaped.
+    pub fn ended(&mut self, seat: u32, ending: Ending) {
         // If the stream is over, the next `hire` says so.
-        let _ = self.tell(&FromSponsor::Ended(seat, Ending { how: how.into(), at }));
+        let _ = self.tell(&FromSponsor::Ended(seat, ending));
     }
 
     fn tell(&mut self, message: &FromSponsor) -> Result<(), LinkError> {
-        self.0.sender.send(message)?;
-        self.0.sender.flush_all()
+        self.link.sender.send(message)?;
+        self.link.sender.flush_all()
     }
 }
 
 impl AsFd for Sponsor {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.receiver.as_fd()
+        self.link.receiver.as_fd()
     }
 }

@@ -69,7 +69,9 @@ def hire(
             torch.set_num_threads(1)
         _native.run_ops(socket, functions, progress)
 
-    return Crew(link, workers, work)
+    crew = Crew(workers, work)
+    crew.serve(link)
+    return crew
 
 
 def plain(value: Any) -> Any:

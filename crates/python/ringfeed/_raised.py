@@ -25,6 +25,19 @@ def explain(error: BaseException, text: str) -> None:
         vars(error).setdefault("__notes__", []).append(text)
 
 
+def is_chance(error: BaseException) -> bool:
+    """Whether the machine raised it and not the data, so that another try may go well."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    # Pillow raises an OSError with no number for a damaged file.
+    return any(
+        isinstance(cause, MemoryError | TimeoutError | ConnectionError)
+        or (isinstance(cause, OSError) and cause.errno is not None)
+        for cause in causes
+    )
+
+
 def pack(error: BaseException, where: str) -> bytes:
     """`where` reads on after "while"."""
     trace = "".join(traceback.format_exception(error))[-_MAX_BYTES:]

@@ -77,10 +77,13 @@ impl Relay {
     fn connect(
         py: Python<'_>,
         depth: usize,
+        hang_seconds: f64,
         rank: Option<(u32, u32)>,
         socket: Option<PathBuf>,
     ) -> PyResult<(Relay, RawFd)> {
-        let mut builder = socket.into_iter().fold(Builder::for_relay(depth), Builder::socket);
+        let hang_limit = Duration::try_from_secs_f64(hang_seconds).unwrap_or(Duration::MAX);
+        let mut builder = Builder::for_relay(depth, hang_limit);
+        builder = socket.into_iter().fold(builder, Builder::socket);
         builder = rank.into_iter().fold(builder, |builder, (rank, size)| builder.rank(rank, size));
         let mut signalled = Ok(());
         let connected = py.detach(|| {

@@ -29,8 +29,14 @@ impl Sponsor {
         Some(self.0.as_mut()?.hire(seat)?.into_raw_fd())
     }
 
-    fn ended(&mut self, seat: u32, how: &str, at: Option<u64>) {
-        self.0.iter_mut().for_each(|sponsor| sponsor.ended(seat, how, at));
+    fn hung(&mut self) -> Option<Vec<u32>> {
+        self.0.as_mut()?.hung()
+    }
+
+    fn ended(&mut self, seat: u32, how: String, at: Option<u64>, stack: String) {
+        if let Some(sponsor) = &mut self.0 {
+            sponsor.ended(seat, ringfeed::internal::Ending { how, at, stack });
+        }
     }
 
     /// Closes this process's descriptor, and leaves the link to whoever else has one.

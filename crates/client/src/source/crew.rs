@@ -134,7 +134,8 @@ impl Keeper {
                     );
                 }
             }
-            self.wait(process.watch().into_iter().chain(process.greeting.pending()), Some(TICK))?;
+            self.sponsor.hung()?;
+            self.wait(process.watch().into_iter().chain(process.greeting.pending()), Some(TICK));
         };
         Some(Err(self.keys.error(why)))
     }
@@ -157,12 +158,16 @@ impl Keeper {
                 tracing::error!("{}", self.keys.error("no longer starts, so the stream ends"));
                 return None;
             }
+            for seat in self.sponsor.hung()? {
+                let process = self.seats.get_mut(seat as usize).map(|seat| &mut seat.process);
+                process.into_iter().flatten().for_each(Process::kill);
+            }
             let limits = self.seats.iter().filter_map(|seat| match &seat.process {
                 Some(process) => process.watch().is_none().then_some(TICK),
                 None => Some(seat.due?.saturating_duration_since(Instant::now())),
             });
             let running = self.seats.iter().filter_map(|seat| seat.process.as_ref()?.watch());
-            self.wait(running, limits.min())?;
+            self.wait(running, limits.min());
         }
     }
 
@@ -197,21 +202,16 @@ impl Keeper {
         };
         seat.delay = (2 * seat.delay).clamp(FIRST_DELAY, LONGEST_DELAY);
         (seat.process, seat.due) = (None, Some(Instant::now() + seat.delay));
-        self.sponsor.ended(number as u32, &how, None);
+        self.sponsor.ended(number as u32, how.into());
         Some(())
     }
 
-    /// Sleeps until one of `fds` is readable, a signal comes or `limit` has passed.
-    fn wait<'a>(
-        &'a self,
-        fds: impl Iterator<Item = BorrowedFd<'a>>,
-        limit: Option<Duration>,
-    ) -> Option<()> {
+    /// Sleeps until the sponsor or one of `fds` is readable, a signal comes or `limit` has passed.
+    fn wait<'a>(&'a self, fds: impl Iterator<Item = BorrowedFd<'a>>, limit: Option<Duration>) {
         let all = [self.sponsor.as_fd()].into_iter().chain(fds);
         let mut all: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let millis = limit.map(|limit| limit.as_millis() as u16 + 1);
-        let is_over = poll(&mut all, PollTimeout::from(millis)).is_ok() && all[0].any()?;
-        (!is_over).then_some(())
+        let _ = poll(&mut all, PollTimeout::from(millis));
     }
 }
 

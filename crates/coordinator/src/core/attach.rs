@@ -133,8 +133,8 @@ impl Core {
                 let spec = spec.map_err(|error| locate(Some(&origin), error))?;
                 (spec, value.to_string(), Some(origin))
             }
-            SpecText::Relay { depth } => {
-                self.relays.insert(id, Relay::new(id, rank, depth));
+            SpecText::Relay { depth, hang_limit } => {
+                self.relays.insert(id, Relay::new(id, rank, depth, hang_limit));
                 self.budget.streams += 1;
                 self.invite(id, None);
                 return Ok(None);

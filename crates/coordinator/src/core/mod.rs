@@ -3,6 +3,7 @@
 mod arena;
 mod attach;
 mod budget;
+mod hangs;
 mod pool;
 mod relays;
 mod stream;
@@ -10,6 +11,7 @@ mod stream;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::message::{
@@ -22,6 +24,7 @@ use ringfeed_protocol::status::{self, Status};
 
 use attach::{Reading, Trainer};
 use budget::Budget;
+pub use hangs::TICK;
 use pool::Pools;
 use stream::{Context, Life, Relay, Stream};
 pub use stream::{Fill, Job, Ramp};
@@ -58,6 +61,8 @@ pub enum Event {
     TrainerLeft(StreamId),
     /// The event loop has turned.
     Turn,
+    /// A [`TICK`] has passed.
+    Tick,
     Allocated {
         stream: StreamId,
         segment: SegmentId,
@@ -90,6 +95,8 @@ pub enum Command {
     /// The peer broke the protocol. Answer with `WorkerEnded` or `TrainerLeft`.
     Kill(WorkerId, &'static str),
     CutOff(StreamId, &'static str),
+    /// It has not answered for this long. Have it killed, and answer with `WorkerEnded`.
+    Hung(WorkerId, Duration),
 }
 
 pub struct Core {
@@ -187,6 +194,7 @@ impl Core {
                 }
             }
             Event::Turn => self.touched.append(&mut self.busy),
+            Event::Tick => self.tick(),
             Event::Allocated { stream, segment, result } => {
                 self.with_stream(stream, |stream, context| stream.grown(segment, result, context));
             }

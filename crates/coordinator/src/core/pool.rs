@@ -61,6 +61,10 @@ struct Worker {
     pid: u32,
     /// It broke the protocol and is being killed: it gets nothing, and is not listened to.
     distrusted: bool,
+    /// It hung and is being killed: it gets nothing, but what it still finishes counts.
+    condemned: bool,
+    /// Since it last answered, while it owed an answer.
+    silent_ticks: u32,
     tasks: VecDeque<Ticket>,
     /// The estimated time of those tasks.
     backlog: u64,
@@ -68,6 +72,12 @@ struct Worker {
     streams: BTreeSet<StreamId>,
     samples_loaded: u64,
     busy_nanos: u64,
+}
+
+impl Worker {
+    fn is_fit(&self) -> bool {
+        !self.distrusted && !self.condemned
+    }
 }
 
 impl Pool {
@@ -92,6 +102,22 @@ impl Pool {
         self.workers.entry(id).and_modify(|worker| worker.distrusted = true);
     }
 
+    pub fn condemn(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.condemned = true);
+    }
+
+    /// The workers that have a task, each with the stream of its oldest.
+    pub fn loading(&self) -> impl Iterator<Item = (WorkerId, StreamId)> {
+        self.workers.iter().filter_map(|(&id, worker)| Some((id, worker.tasks.front()?.stream)))
+    }
+
+    /// Counts a tick of silence, and returns how many there are, unless it is being killed.
+    pub fn tick(&mut self, id: WorkerId) -> Option<u32> {
+        let worker = self.workers.get_mut(&id).filter(|worker| worker.is_fit())?;
+        worker.silent_ticks = worker.silent_ticks.saturating_add(1);
+        Some(worker.silent_ticks)
+    }
+
     fn trusted(&mut self, id: WorkerId) -> Option<&mut Worker> {
         self.workers.get_mut(&id).filter(|worker| !worker.distrusted)
     }
@@ -100,7 +126,7 @@ impl Pool {
     pub fn free_worker(&self) -> Option<WorkerId> {
         let has_room = |worker: &Worker| {
             let tasks = worker.tasks.len();
-            !worker.distrusted
+            worker.is_fit()
                 && (tasks < MIN_TASKS || (tasks < MAX_TASKS && worker.backlog < BACKLOG_NANOS))
         };
         let is_light = |worker: &Worker| has_room(worker) && worker.backlog < WAKE_NANOS;
@@ -126,6 +152,7 @@ impl Pool {
     pub fn finish(&mut self, id: WorkerId, samples: usize, nanos: u64) {
         self.workers.entry(id).and_modify(|worker| {
             worker.backlog -= worker.tasks.pop_front().map_or(0, |ticket| ticket.estimate);
+            worker.silent_ticks = 0;
             worker.samples_loaded += samples as u64;
             worker.busy_nanos = worker.busy_nanos.saturating_add(nanos);
         });
@@ -134,8 +161,8 @@ impl Pool {
     /// Gives the oldest unasked question to the least busy worker.
     pub fn ask(&mut self) -> Option<(WorkerId, Topic)> {
         let topic = self.unasked.front()?.topic;
-        let trusted = self.workers.iter_mut().filter(|(_, worker)| !worker.distrusted);
-        let (&id, worker) = trusted.min_by_key(|(_, w)| (w.questions.len(), w.backlog))?;
+        let fit = self.workers.iter_mut().filter(|(_, worker)| worker.is_fit());
+        let (&id, worker) = fit.min_by_key(|(_, w)| (w.questions.len(), w.backlog))?;
         worker.questions.extend(self.unasked.pop_front());
         Some((id, topic))
     }

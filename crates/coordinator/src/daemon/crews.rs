@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use nix::sys::epoll::Epoll;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Ending, FromSponsor, MAX_SEATS, StreamId, ToSponsor};
+use ringfeed_protocol::message::{Ending, FromSponsor, MAX_SEATS, StreamId, ToSponsor, ToTrainer};
 use ringfeed_protocol::printable;
 
 use super::peer::{MESSAGES_PER_TURN, Peer};
@@ -17,6 +17,7 @@ use super::{Daemon, Token};
 use crate::core::{Event, WorkerId};
 
 const MAX_ENDING: usize = 256;
+const MAX_STACK_LINES: usize = 100;
 
 pub struct Crew {
     pub sponsor: Peer<ToSponsor, FromSponsor>,
@@ -39,7 +40,13 @@ impl Daemon {
             Err(LinkError::Closed) => {
                 // A trainer that leaves takes its sponsor along, and that is no fault.
                 self.hear_trainer(id);
-                self.cut_off(id, &"the process that runs the trainer's workers has ended");
+                let why = "lost the process that runs the trainer's workers";
+                if let Some(trainer) = self.trainers.get_mut(&id) {
+                    trainer.peer.send(&ToTrainer::Interrupted(why.into()), None);
+                    // A trainer that does not get this sees the connection close.
+                    let _ = trainer.peer.flush(&self.epoll);
+                }
+                self.disconnect(id, &format!("the daemon {why}"));
             }
             Err(error) => self.cut_off(id, &error),
         }
@@ -47,6 +54,16 @@ impl Daemon {
 
     fn crew(&mut self, id: StreamId) -> Option<&mut Crew> {
         self.trainers.get_mut(&id)?.crew.as_mut()
+    }
+
+    /// Asks the sponsor to kill a worker.
+    pub(super) fn report_hung(&mut self, id: StreamId, worker: WorkerId) {
+        if let Some(Crew { sponsor, seats }) = self.crew(id)
+            && let Some((&seat, _)) = seats.iter().find(|(_, seated)| **seated == worker)
+        {
+            sponsor.send(&ToSponsor::Hung(seat), None);
+            self.unflushed.push(Token::Sponsor(id));
+        }
     }
 
     fn read_sponsor(&mut self, id: StreamId) -> Result<(), LinkError> {
@@ -65,10 +82,14 @@ impl Daemon {
                         crew.sponsor.send(&ToSponsor::Hired, Some(&socket));
                     });
                 }
-                Some(FromSponsor::Ended(seat, end)) if end.how.len() <= MAX_ENDING => {
+                Some(FromSponsor::Ended(seat, mut end)) if end.how.len() <= MAX_ENDING => {
                     let Some(worker) = crew.seats.remove(&seat) else { continue };
-                    tracing::warn!("a trainer's own worker {}", printable(&end.how));
-                    self.bury(worker, end);
+                    let stack = std::mem::take(&mut end.stack);
+                    tracing::warn!("a trainer's own worker {}", printable(&self.bury(worker, end)));
+                    for line in stack.lines().take(MAX_STACK_LINES) {
+                        let line: String = line.chars().take(MAX_ENDING).collect();
+                        tracing::warn!("    {}", printable(&line));
+                    }
                 }
                 Some(_) => return Err(LinkError::Malformed("it is out of place".into())),
             }

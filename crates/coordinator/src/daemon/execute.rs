@@ -96,6 +96,7 @@ impl Daemon {
                 self.helpers.give(Chore::Run(job, segments));
             }
             Command::Kill(id, why) => self.end_worker(id, &why),
+            Command::Hung(id, limit) => self.end_hung(id, limit),
             Command::CutOff(id, why) => self.cut_off(id, &why),
         }
     }

@@ -28,7 +28,7 @@ use ringfeed_protocol::human_size;
 use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
 
 use crate::Config;
-use crate::core::{Core, Event, WorkerId};
+use crate::core::{Core, Event, TICK, WorkerId};
 use helpers::{Helpers, Shared};
 use idle::Idle;
 use listener::Listener;
@@ -97,7 +97,11 @@ struct Daemon {
     /// Peers that have been sent something since their last flush.
     unflushed: Vec<Token>,
     idle: Idle,
+    /// Set while a worker may hang.
+    next_tick: Option<Instant>,
     stopping: bool,
+    /// Whether whoever stops it may start another, as a service manager does.
+    may_return: bool,
 }
 
 /// Runs the daemon until it is told to stop. `worker` is the command that starts a worker, which
@@ -166,7 +170,9 @@ impl Daemon {
             unread: Vec::new(),
             unflushed: Vec::new(),
             idle: Idle::new(config.idle),
+            next_tick: None,
             stopping: false,
+            may_return: false,
         })
     }
 
@@ -183,6 +189,7 @@ impl Daemon {
             self.listener.alarm(),
             self.reporter.alarm(),
             self.idle.alarm(),
+            self.next_tick,
         ];
         let timeout = alarms.into_iter().flatten().min().map_or(EpollTimeout::NONE, |alarm| {
             let wait = alarm.saturating_duration_since(now) + Duration::from_nanos(999_999);
@@ -209,8 +216,16 @@ impl Daemon {
                 Token::Sponsor(id) => self.hear_sponsor(id),
             }
         }
+        if self.next_tick.take_if(|due| *due <= Instant::now()).is_some() {
+            // A worker that hangs may not have announced the tasks that it finished before.
+            self.workers.ids().into_iter().for_each(|id| self.hear_worker(id));
+            self.core.handle(Event::Tick);
+        }
         self.core.handle(Event::Turn);
         self.act();
+        if self.next_tick.is_none() && self.core.needs_ticks() {
+            self.next_tick = Some(Instant::now() + TICK);
+        }
         self.stopping |= self.idle.is_over(self.trainers.values().any(|trainer| trainer.attached));
         Ok(())
     }
@@ -221,6 +236,7 @@ impl Daemon {
                 self.reap();
             } else {
                 self.stopping = true;
+                self.may_return = received.ssi_signo != Signal::SIGINT as u32;
             }
         }
         Ok(())

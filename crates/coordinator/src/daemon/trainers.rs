@@ -115,8 +115,12 @@ impl Daemon {
     }
 
     pub(super) fn say_goodbye(&mut self) {
+        let goodbye = match self.may_return {
+            true => ToTrainer::Interrupted("was stopped by a signal".into()),
+            false => ToTrainer::Stopping,
+        };
         for Trainer { peer, .. } in self.trainers.values_mut() {
-            peer.send(&ToTrainer::Stopping, None);
+            peer.send(&goodbye, None);
             // A trainer that does not get this sees the connection close.
             let _ = peer.flush(&self.epoll);
         }

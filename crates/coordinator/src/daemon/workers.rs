@@ -38,6 +38,8 @@ pub struct Workers {
     guests: BTreeMap<WorkerId, StreamId>,
     /// Of both kinds, unless they have hung up or been killed.
     peers: BTreeMap<WorkerId, Peer<ToWorker, FromWorker>>,
+    /// Those that are being killed for hanging, and for how long they did.
+    hung: BTreeMap<WorkerId, Duration>,
     spawned: u64,
     failed_starts: usize,
     not_before: Option<Instant>,
@@ -58,13 +60,14 @@ fn describe(end: io::Result<ExitStatus>) -> String {
 
 impl Workers {
     pub fn new(command: Vec<OsString>, wanted: usize) -> Workers {
-        let (own, guests, peers) = Default::default();
+        let (own, guests, peers, hung) = Default::default();
         Workers {
             command,
             wanted,
             own,
             guests,
             peers,
+            hung,
             spawned: 0,
             failed_starts: 0,
             not_before: None,
@@ -77,6 +80,10 @@ impl Workers {
 
     pub fn peers(&mut self) -> impl Iterator<Item = &mut Peer<ToWorker, FromWorker>> {
         self.peers.values_mut()
+    }
+
+    pub fn ids(&self) -> Vec<WorkerId> {
+        self.peers.keys().copied().collect()
     }
 
     pub fn alarm(&self) -> Option<Instant> {
@@ -154,6 +161,7 @@ impl Workers {
     pub fn remove(&mut self, id: WorkerId) {
         self.peers.remove(&id);
         self.guests.remove(&id);
+        self.hung.remove(&id);
     }
 }
 
@@ -188,6 +196,14 @@ impl Daemon {
         {
             tracing::warn!("killing worker {}: {why}", process.child.id());
             self.workers.kill(id);
+        }
+    }
+
+    pub(super) fn end_hung(&mut self, id: WorkerId, limit: Duration) {
+        self.workers.hung.insert(id, limit);
+        match self.workers.guests.get(&id) {
+            Some(&trainer) => self.report_hung(trainer, id),
+            None => self.workers.kill(id),
         }
     }
 
@@ -228,8 +244,7 @@ impl Daemon {
             .filter_map(|(&id, process)| Some((id, process.child.try_wait().transpose()?)))
             .collect();
         for (id, end) in ended {
-            let how = describe(end);
-            self.bury(id, how.clone().into());
+            let how = self.bury(id, describe(end).into());
             let Some(process) = self.workers.own.remove(&id) else { continue };
             tracing::warn!("worker {} {how}; starting another", process.child.id());
             if !process.started {
@@ -238,11 +253,16 @@ impl Daemon {
         }
     }
 
-    /// Takes note that a worker has been reaped.
-    pub(super) fn bury(&mut self, id: WorkerId, end: Ending) {
+    /// Takes note that a worker has been reaped, and returns how it ended.
+    pub(super) fn bury(&mut self, id: WorkerId, mut end: Ending) -> String {
+        if let Some(limit) = self.workers.hung.get(&id) {
+            end.how = format!("hung for {} s (hang_seconds) and was killed", limit.as_secs_f64());
+        }
+        let how = end.how.clone();
         // What it finished counts, so that the task it died on is the one that gets the blame.
         self.hear_worker(id);
         self.workers.remove(id);
         self.core.handle(Event::WorkerEnded(id, end));
+        how
     }
 }

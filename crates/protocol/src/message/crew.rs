@@ -28,6 +28,8 @@ pub enum FromSponsor {
 pub enum ToSponsor {
     /// Comes with the new worker's socket.
     Hired,
+    /// Kill the worker that was last hired for this seat.
+    Hung(u32),
 }
 
 /// How a worker's process ended.
@@ -37,11 +39,13 @@ pub struct Ending {
     pub how: String,
     /// The sample that it was on, if its sponsor knows.
     pub at: Option<u64>,
+    /// Where it hung, if its sponsor knows.
+    pub stack: String,
 }
 
 impl From<String> for Ending {
     fn from(how: String) -> Ending {
-        Ending { how, at: None }
+        Ending { how, at: None, stack: String::new() }
     }
 }
 

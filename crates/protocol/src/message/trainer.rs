@@ -1,6 +1,7 @@
 //! What a trainer, or a command such as `status`, and the coordinator say to each other.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use ringfeed_plan::Dropped;
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub enum SpecText {
     /// A stream in the daemon's own config.
     Named(String),
     /// No spec: the trainer asks its own workers for each batch, usually `depth` at a time.
-    Relay { depth: usize },
+    Relay { depth: usize, hang_limit: Duration },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +78,10 @@ pub enum ToTrainer {
     Evacuate,
     /// A [`Status`](crate::status::Status) as JSON.
     Status(String),
+    /// The daemon was told to stop, and no other is to be expected.
     Stopping,
+    /// The connection ends, for this reason, but the trainer may attach again.
+    Interrupted(String),
 }
 
 /// One use of a slot. The generation goes up with each use.

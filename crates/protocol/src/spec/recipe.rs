@@ -22,6 +22,7 @@ pub struct Recipe {
     shuffle_blocks: Option<u64>,
     /// Not a `PathBuf`, which serde writes only if it is UTF-8.
     base: OsString,
+    roots: Option<Vec<OsString>>,
 }
 
 /// What the plan wants to know of the samples' shapes before they are loaded.
@@ -59,7 +60,18 @@ impl Recipe {
             seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
             shuffle_blocks: super::stream::shuffle_blocks(stream)?,
             base: base.into(),
+            roots: None,
         })
+    }
+
+    /// Allows it only the files under `roots`, which are absolute and have no links in them.
+    pub fn confine(&mut self, roots: &[PathBuf]) {
+        self.roots = Some(roots.iter().map(OsString::from).collect());
+    }
+
+    /// The only folders that may be read for it, if it is another user's.
+    pub fn roots(&self) -> Option<Vec<PathBuf>> {
+        Some(self.roots.as_ref()?.iter().map(PathBuf::from).collect())
     }
 
     /// The workers that it needs, if it has the user's code, which never runs in the daemon's.

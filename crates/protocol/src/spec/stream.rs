@@ -1,8 +1,9 @@
 //! The keys of a stream.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use ringfeed_array::Field;
+use ringfeed_array::{Field, Number};
 use ringfeed_plan::{MAX_BLOCKS, Rules};
 use serde_json::Value;
 
@@ -14,6 +15,8 @@ pub const MAX_PREFETCH: usize = 1024;
 
 /// With the largest batches, an epoch's positions then still fit in 64 bits.
 const MAX_STEPS: u64 = (1 << 40) - 1;
+
+const DEFAULT_HANG_LIMIT: Duration = Duration::from_secs(600);
 
 const KEYS: &[&str] = &[
     "source",
@@ -27,6 +30,7 @@ const KEYS: &[&str] = &[
     "even",
     "shard",
     "prefetch",
+    "hang_seconds",
 ];
 
 /// A stream's spec, checked as far as is possible without opening its data.
@@ -34,6 +38,8 @@ const KEYS: &[&str] = &[
 pub struct StreamSpec {
     pub recipe: Recipe,
     pub prefetch: Option<usize>,
+    /// A worker that takes longer over one task is replaced.
+    pub hang_limit: Duration,
     /// `lengths = "on_load"`: take the windowed path even where shapes are known.
     pub on_load: bool,
     pub rules: Rules,
@@ -72,6 +78,7 @@ impl StreamSpec {
         Ok(StreamSpec {
             recipe,
             prefetch: stream.maybe("prefetch", |n| n.int(1..=MAX_PREFETCH))?,
+            hang_limit: stream.or("hang_seconds", DEFAULT_HANG_LIMIT, seconds)?,
             on_load,
             shard_by_rank: shard_by_rank(&stream, &rules)?,
             batch_last: batch::is_batch_last(&batch)?,
@@ -85,6 +92,16 @@ impl StreamSpec {
     pub fn layout_keys(&self, fields: &[Field]) -> Result<LayoutKeys, SpecError> {
         self.fields.resolve(fields, &self.rules, self.hf)
     }
+}
+
+fn seconds(entry: &Entry<'_>) -> Result<Duration, SpecError> {
+    let seconds = match entry.number() {
+        Ok(Number::Int(whole)) if entry.value.is_number() => whole as f64,
+        Ok(Number::Float(seconds)) => seconds,
+        _ => f64::NAN,
+    };
+    let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+    (seconds > 0.0).then_some(time).ok_or_else(|| entry.expected("more than 0 seconds, or inf"))
 }
 
 /// `None` leaves the choice to the source.

@@ -62,13 +62,15 @@ class Workers:
         self,
         worker: Worker,
         depth: int,
+        hang_seconds: float,
         context: Any,
         socket: str | PathLike[str] | None,
         rank: tuple[int, int] | None,
     ) -> None:
         self.job, self.count, self.depth = worker.job, worker.count, depth
-        self.relay, link = _native.Relay.connect(depth, rank, socket)
-        crew = Crew(link, worker.count, worker, context)
+        self.relay, link = _native.Relay.connect(depth, hang_seconds, rank, socket)
+        crew = Crew(worker.count, worker, context)
+        crew.serve(link)
         self.close = weakref.finalize(self, _close, self.relay, crew)
 
 

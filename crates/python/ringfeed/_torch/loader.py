@@ -33,6 +33,7 @@ class DataLoader(data.DataLoader[T_co]):
         rank, world_size: Both or neither. With them, this process gets its part of each epoch.
         socket: The daemon's socket. By default `RINGFEED_SOCKET`, else the user's own, where a
             daemon is started if there is none.
+        hang_seconds: A worker that takes longer over one batch is replaced.
     """
 
     # Frameworks rebuild a loader from its signature and from attributes of the same names.
@@ -61,7 +62,11 @@ class DataLoader(data.DataLoader[T_co]):
         rank: int | None = None,
         world_size: int | None = None,
         socket: str | PathLike[str] | None = None,
+        hang_seconds: float = 600.0,
     ) -> None:
+        if not hang_seconds > 0:
+            raise _native.SpecError(f"hang_seconds must be more than 0, not {hang_seconds!r}")
+        self.hang_seconds = hang_seconds
         ranks = given_rank(rank, world_size)
         if ranks and not ranks[0] < ranks[1]:
             raise _native.SpecError(f"rank ({rank}) must be less than world_size ({world_size})")

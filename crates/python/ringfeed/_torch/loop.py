@@ -56,6 +56,7 @@ class Loop(_BaseDataLoaderIter):
             self._workers = Workers(
                 Worker(job, loader.num_workers, int(self._base_seed), init_fn),
                 (loader.prefetch_factor or 1) * loader.num_workers,
+                loader.hang_seconds,
                 loader.multiprocessing_context,
                 loader.socket,
                 (job.dealer.rank, job.dealer.world_size) if job.dealer else None,

@@ -117,12 +117,14 @@ impl Host {
 fn pack(py: Python<'_>, error: PyErr, doing: &str) -> SampleError {
     let message = format!("{error}, while {doing}");
     let pack = |module: Bound<'_, PyModule>| {
-        module.call_method1("pack", (error.into_value(py), doing))?.extract()
+        let error = error.into_value(py);
+        let made = match module.call_method1("is_chance", (&error,))?.is_truthy()? {
+            true => SampleError::io(&message),
+            false => SampleError::new(&message),
+        };
+        Ok(made.raised(module.call_method1("pack", (error, doing))?.extract()?))
     };
-    match py.import("ringfeed._raised").and_then(pack) {
-        Ok(payload) => SampleError::raised(message, payload),
-        Err(_) => SampleError::new(message),
-    }
+    py.import("ringfeed._raised").and_then(pack).unwrap_or_else(|_| SampleError::io(message))
 }
 
 impl Interpreter for Host {

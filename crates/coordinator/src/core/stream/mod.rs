@@ -12,6 +12,7 @@ mod rings;
 mod slots;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use ringfeed_plan::{Dropped, Rank};
 use ringfeed_protocol::message::{Description, Failure, FromTrainer, SegmentId, StreamId};
@@ -68,6 +69,7 @@ pub struct Stream {
     planner: Planner,
     layout: Layout,
     prefetch: Option<usize>,
+    pub hang_limit: Duration,
     shard_by_rank: bool,
     /// What the workers have or will get, in order, with consecutive serial numbers.
     loads: VecDeque<Load>,
@@ -162,6 +164,7 @@ impl Stream {
             planner: Planner::new(planning),
             layout,
             prefetch: spec.prefetch,
+            hang_limit: spec.hang_limit,
             shard_by_rank: spec.shard_by_rank,
             loads: VecDeque::new(),
             serial: 0,

@@ -5,6 +5,7 @@
 //! keeps its answer and asks.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use ringfeed_plan::Rank;
 use ringfeed_protocol::header::ALIGN;
@@ -31,6 +32,7 @@ pub struct Relay {
     id: StreamId,
     /// How many requests the trainer usually has open.
     depth: usize,
+    pub hang_limit: Duration,
     seats: BTreeMap<u32, Seat>,
     /// Requests so far, and the bytes of those that are open.
     requests: u64,
@@ -72,10 +74,11 @@ fn seat_of(seats: &mut BTreeMap<u32, Seat>, worker: WorkerId) -> Option<&mut Sea
 }
 
 impl Relay {
-    pub fn new(id: StreamId, rank: Rank, depth: usize) -> Relay {
+    pub fn new(id: StreamId, rank: Rank, depth: usize, hang_limit: Duration) -> Relay {
         Relay {
             id,
             depth: depth.min(MAX_REQUESTS),
+            hang_limit,
             seats: BTreeMap::new(),
             requests: 0,
             request_bytes: 0,
@@ -124,6 +127,12 @@ impl Relay {
 
     pub fn seat(&mut self, seat: u32, worker: WorkerId) {
         self.seats.entry(seat).or_default().worker = Some(worker);
+    }
+
+    /// The workers that have a request, and are not waiting for room.
+    pub fn answering(&self) -> impl Iterator<Item = WorkerId> {
+        let busy = self.seats.values().filter(|seat| !seat.sent.is_empty() && seat.need.is_none());
+        busy.filter_map(|seat| seat.worker)
     }
 
     /// Tells the trainer of the requests that a worker took with it.

@@ -113,6 +113,7 @@ impl World {
                     self.chores.push_back(Event::JobDone { stream, batch, nanos: 1 });
                 }
                 Command::Kill(_, why) | Command::CutOff(_, why) => self.cut_off.push(why),
+                Command::Hung(..) => self.cut_off.push("it hung"),
                 Command::ToTrainer(..) | Command::FreeIndex(_) => {}
             }
         }
