@@ -8,6 +8,7 @@ use ringfeed_protocol::human_size;
 use ringfeed_protocol::socket::SocketPath;
 use ringfeed_protocol::spec::{JobFile, SpecError, StreamSpec, Table};
 
+use crate::access::Access;
 use crate::limits::memory_limit;
 
 pub const MAX_WORKERS: usize = 1024;
@@ -31,6 +32,7 @@ pub struct Config {
     pub(crate) max_group: usize,
     /// How long to go on without a trainer; `None` is for ever.
     pub(crate) idle: Option<Duration>,
+    pub(crate) access: Access,
     pub(crate) file: Option<JobFile>,
 }
 
@@ -44,22 +46,31 @@ pub fn check_memory(bytes: u64) -> Result<u64, String> {
     }
 }
 
-/// The `[daemon]` table, and its `max_group`. The streams are checked too, so that a mistake in one
-/// shows when the daemon starts and not when a trainer first asks for it.
-fn read(file: &JobFile) -> Result<(Options, Option<usize>), String> {
+/// What the `[daemon]` table says.
+#[derive(Default)]
+struct Written {
+    socket: Option<PathBuf>,
+    workers: Option<usize>,
+    memory: Option<u64>,
+    max_group: Option<usize>,
+    access: Access,
+}
+
+/// The streams are checked too, so that a mistake in one shows when the daemon starts and not when
+/// a trainer first asks for it.
+fn read(file: &JobFile) -> Result<Written, String> {
     let daemon = |daemon: Table<'_>| -> Result<_, SpecError> {
-        daemon.allow(&["socket", "workers", "memory", "max_group"])?;
+        daemon.allow(&["socket", "workers", "memory", "max_group", "users", "groups", "roots"])?;
         let count = |name, most| daemon.get(name).map(|count| count.int(1..=most)).transpose();
-        let options = Options {
-            config: None,
-            idle: None,
+        Ok(Written {
             socket: daemon.or("socket", None, |path| Ok(Some(file.folder().join(path.str()?))))?,
             workers: count("workers", MAX_WORKERS)?,
             memory: daemon.or("memory", None, |size| {
                 check_memory(size.size()?).map(Some).map_err(|why| size.error(why))
             })?,
-        };
-        Ok((options, count("max_group", MAX_GROUP)?))
+            max_group: count("max_group", MAX_GROUP)?,
+            access: Access::parse(&daemon, file.folder())?,
+        })
     };
     let settings =
         file.with_root(|root| root.or("daemon", <_>::default(), |d| daemon(d.table()?)))?;
@@ -76,10 +87,15 @@ fn read(file: &JobFile) -> Result<(Options, Option<usize>), String> {
 impl Config {
     pub fn new(flags: Options) -> Result<Config, String> {
         let file = flags.config.as_deref().map(JobFile::read).transpose()?;
-        let (written, max_group) = file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let written = file.as_ref().map(read).transpose()?.unwrap_or_default();
         let mut socket = SocketPath::find(flags.socket)?;
         if !socket.named {
             socket = SocketPath::find(written.socket)?;
+        }
+        if written.access.is_shared() && !socket.named {
+            let why = "a daemon with `users` or `groups` needs a socket that they can reach; set \
+                       `socket` in [daemon], or pass --socket";
+            return Err(why.into());
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let limit =
@@ -96,8 +112,9 @@ impl Config {
             socket,
             workers: flags.workers.or(written.workers).unwrap_or(cores),
             memory: memory.min(limit),
-            max_group: max_group.unwrap_or(Group::DEFAULT_LIMIT),
+            max_group: written.max_group.unwrap_or(Group::DEFAULT_LIMIT),
             idle: flags.idle,
+            access: written.access,
             file,
         })
     }

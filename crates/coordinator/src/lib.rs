@@ -1,5 +1,6 @@
 //! The coordinator: plans batches, owns the slots, and shares the workers between trainers.
 
+mod access;
 mod config;
 mod core;
 mod daemon;

@@ -1,13 +1,14 @@
 //! Where a daemon's socket is, and connecting to it.
 
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
+use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
 use nix::unistd::geteuid;
 
@@ -43,6 +44,26 @@ fn is_own(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.uid() == geteuid().as_raw())
 }
 
+/// Whether nobody but root, this user and `owner` can have put anything at `path`, and `owner` did
+/// not take the place in a folder that is open to all, such as `/tmp`.
+fn is_reserved(path: &Path, owner: u32) -> bool {
+    let is_trusted = |uid| uid == 0 || uid == geteuid().as_raw();
+    let is_safe = |entry: &Path| -> io::Result<bool> {
+        let Some(folder) = entry.parent() else { return Ok(true) };
+        let (entry, folder) = (entry.symlink_metadata()?, folder.metadata()?);
+        let (is_open, is_sticky) = (folder.mode() & 0o022 != 0, folder.mode() & 0o1000 != 0);
+        Ok((is_trusted(folder.uid()) || folder.uid() == owner)
+            && (!is_open || (is_sticky && is_trusted(entry.uid()))))
+    };
+    [std::path::absolute(path), path.canonicalize()].iter().all(|path| {
+        path.as_ref().is_ok_and(|path| path.ancestors().all(|at| is_safe(at).unwrap_or(false)))
+    })
+}
+
+fn denied(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, why)
+}
+
 impl SocketPath {
     /// `given`, else `RINGFEED_SOCKET`, else the default.
     pub fn find(given: Option<PathBuf>) -> Result<SocketPath, String> {
@@ -71,12 +92,15 @@ impl SocketPath {
     /// Makes the folder if it is missing. Anyone could have made the default one, so that is checked.
     pub fn make_folder(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.folder())?;
-        if !self.named && !is_own(self.folder()) {
+        if self.named {
+            return Ok(());
+        }
+        if !is_own(self.folder()) {
             return Err(io::Error::other(
                 "its folder belongs to another user; set XDG_RUNTIME_DIR, or name a socket",
             ));
         }
-        Ok(())
+        fs::set_permissions(self.folder(), Permissions::from_mode(0o700))
     }
 
     /// The log of a daemon that a loader has started.
@@ -95,13 +119,25 @@ impl SocketPath {
     pub fn connect(&self) -> io::Result<UnixStream> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let fd = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
-        socket::connect(fd.as_raw_fd(), &UnixAddr::new(&self.path)?)?;
+        match socket::connect(fd.as_raw_fd(), &UnixAddr::new(&self.path)?) {
+            Err(Errno::EACCES) => Err(denied(format!(
+                "it or its folder is closed to uid {}; a daemon serves other users only if its \
+                 [daemon] table has `users` or `groups`",
+                geteuid()
+            ))),
+            other => Ok(other?),
+        }?;
         let owner = socket::getsockopt(&fd, sockopt::PeerCredentials)?.uid();
-        if owner != geteuid().as_raw() {
-            let message = format!("it belongs to another user (uid {owner})");
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
+        if owner == geteuid().as_raw()
+            || owner == 0
+            || (self.named && is_reserved(&self.path, owner))
+        {
+            return Ok(fd.into());
         }
-        Ok(fd.into())
+        Err(denied(format!(
+            "it belongs to another user (uid {owner}), whose daemon is trusted only on a named \
+             socket in a place that not everyone could have taken, such as /run/ringfeed"
+        )))
     }
 }
 

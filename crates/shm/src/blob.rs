@@ -6,6 +6,8 @@ use std::os::fd::OwnedFd;
 
 use memmap2::{Mmap, MmapOptions};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::stat::fstat;
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
 use crate::segment::{FIXED_SIZE, memfd, require_seals};
 
@@ -25,6 +27,11 @@ impl Blob {
 
     pub fn map(fd: &OwnedFd) -> io::Result<Blob> {
         require_seals(fd, IMMUTABLE)?;
+        // Reading a hole takes memory from the reader, or in huge pages may raise SIGBUS.
+        let file = fstat(fd)?;
+        if fstatfs(fd)?.filesystem_type() != TMPFS_MAGIC || file.st_blocks * 512 < file.st_size {
+            return Err(io::Error::other("the shared memory is not all there"));
+        }
         // Kernels before 6.7 refuse a shared mapping of a write-sealed file. A private one that is
         // never written shares the same pages.
         // SAFETY: the seals keep every process from changing or shrinking the file.

@@ -10,6 +10,9 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 /// The most descriptors that Linux puts in one message.
 const SCM_MAX_FD: usize = 253;
 
+/// The most groups that Linux lets a process have.
+const NGROUPS_MAX: usize = 1 << 16;
+
 /// Sends what the socket takes at once of `bytes`. If it takes any, `fd` goes with them.
 pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], fd: Option<BorrowedFd<'_>>) -> io::Result<usize> {
     let fd = fd.map(|fd| fd.as_raw_fd());
@@ -36,6 +39,19 @@ pub fn receive(
         }
     }
     Ok(message.bytes)
+}
+
+/// The supplementary groups that the process at the other end of `socket` had when it connected.
+pub fn peer_groups(socket: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
+    let mut groups = vec![0u32; NGROUPS_MAX];
+    let mut len = size_of_val(&groups[..]) as libc::socklen_t;
+    let (fd, buffer) = (socket.as_raw_fd(), groups.as_mut_ptr().cast());
+    // SAFETY: the call writes at most `len` bytes to `buffer`, which has that many.
+    Errno::result(unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERGROUPS, buffer, &mut len)
+    })?;
+    groups.truncate(len as usize / size_of::<u32>());
+    Ok(groups)
 }
 
 /// A descriptor that becomes readable when process `pid` ends.

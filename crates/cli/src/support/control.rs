@@ -52,6 +52,7 @@ pub fn status(socket: &SocketPath) -> Result<Status> {
     let silence = match Request::send(socket, &FromTrainer::Status, STATUS_WAIT) {
         Ok(mut request) => match request.answer() {
             Ok(Some(ToTrainer::Status(json))) => return Ok(serde_json::from_str(&json)?),
+            Ok(Some(ToTrainer::Refused(why))) => return Err(why.into()),
             Ok(_) | Err(LinkError::Closed) => {
                 format!("the daemon at {socket} does not answer").into()
             }
@@ -69,6 +70,7 @@ pub fn stop(socket: &SocketPath) -> Result {
     let mut request = Request::send(socket, &FromTrainer::Stop, STOP_WAIT)?;
     loop {
         match request.answer() {
+            Ok(Some(ToTrainer::Refused(why))) => return Err(why.into()),
             Ok(Some(_)) => {}
             Ok(None) => {
                 return Err(format!("the daemon at {socket} has not stopped in 10 s").into());

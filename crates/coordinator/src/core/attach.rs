@@ -14,11 +14,13 @@ use ringfeed_protocol::status;
 use super::pool::Pool;
 use super::stream::{MAX_DEATHS, Relay, Stream};
 use super::{Command, Core, WorkerId};
+use crate::access::User;
 
 const MAX_JOB_NAME: usize = 256;
 
 pub struct Trainer {
     pid: u32,
+    pub user: User,
     rank: Rank,
     job: String,
     /// `None` for a relay.
@@ -52,7 +54,8 @@ impl Trainer {
 /// files are being added. A rank that attaches again gets a new one, and sees the data as it is now.
 /// What a trainer's own workers read is never shared, since the recipe does not tell their code.
 pub struct Reading {
-    job: String,
+    /// Job names are each user's own.
+    job: (User, String),
     recipe: Recipe,
     world_size: u32,
     ranks: BTreeSet<u32>,
@@ -61,10 +64,12 @@ pub struct Reading {
     outline: Option<Outline>,
 }
 
+type Job<'a> = (User, &'a str);
+
 impl Reading {
-    fn is_of(&self, job: &str, rank: Rank, recipe: &Recipe) -> bool {
+    fn is_of(&self, job: Job<'_>, rank: Rank, recipe: &Recipe) -> bool {
         recipe.crew().is_none()
-            && self.job == job
+            && (self.job.0, self.job.1.as_str()) == job
             && self.world_size == rank.world_size()
             && self.recipe == *recipe
     }
@@ -95,17 +100,17 @@ fn locate(origin: Option<&Origin>, error: SpecError) -> Failure {
 }
 
 impl Core {
-    pub(super) fn attach(&mut self, id: StreamId, pid: u32, attach: Attach) {
+    pub(super) fn attach(&mut self, id: StreamId, pid: u32, user: User, attach: Attach) {
         let Attach { spec, rank, world_size, job } = attach;
         let checked = Rank::new(rank, world_size).map_err(spec_failure).and_then(|rank| {
             if job.len() > MAX_JOB_NAME {
                 return Err(spec_failure(format!("job may have at most {MAX_JOB_NAME} bytes")));
             }
-            Ok((rank, self.open(id, &job, rank, spec)?))
+            Ok((rank, self.open(id, (user, &job), rank, spec)?))
         });
         match checked {
             Ok((rank, wanted)) => {
-                drop(self.trainers.insert(id, Trainer { pid, rank, job, wanted }))
+                drop(self.trainers.insert(id, Trainer { pid, user, rank, job, wanted }))
             }
             Err(failure) => self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure))),
         }
@@ -115,14 +120,16 @@ impl Core {
     fn open(
         &mut self,
         id: StreamId,
-        job: &str,
+        job: Job<'_>,
         rank: Rank,
         spec: SpecText,
     ) -> Result<Option<Wanted>, Failure> {
         let (spec, text, origin) = match spec {
             SpecText::Json { text, base } => {
                 let value = serde_json::from_str(&text).map_err(spec_failure)?;
-                (StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?, text, None)
+                let mut spec = StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?;
+                self.confine(job.0, &mut spec.recipe)?;
+                (spec, text, None)
             }
             SpecText::Named(name) => {
                 let config = self.config.as_ref().ok_or_else(|| {
@@ -147,12 +154,28 @@ impl Core {
         Ok(Some(Wanted { spec, text, origin, index }))
     }
 
+    /// Keeps the daemon's workers from reading just anything for another user. A trainer's own
+    /// workers can read only what its user can.
+    fn confine(&self, user: User, recipe: &mut Recipe) -> Result<(), Failure> {
+        if user == User::Owner || recipe.crew().is_some() {
+            return Ok(());
+        }
+        if self.roots.is_empty() {
+            return Err(Failure::Spec(Key::of(&["source"]).error(
+                "the daemon is another user's and has no `roots` in its [daemon] table, so it reads \
+                 no files for this one; ask for one of its named streams, or run your own daemon",
+            )));
+        }
+        recipe.confine(&self.roots);
+        Ok(())
+    }
+
     fn invite(&mut self, id: StreamId, recipe: Option<Box<Recipe>>) {
         self.pools.crews.insert(id, Pool::default());
         self.commands.push(Command::ToTrainer(id, ToTrainer::Invited(recipe)));
     }
 
-    fn join_reading(&mut self, id: StreamId, job: &str, rank: Rank, recipe: &Recipe) -> IndexId {
+    fn join_reading(&mut self, id: StreamId, job: Job<'_>, rank: Rank, recipe: &Recipe) -> IndexId {
         // Only the newest can be joined: an older one is from before some rank attached again.
         let mut alike =
             self.readings.iter().filter(|(_, reading)| reading.is_of(job, rank, recipe));
@@ -163,7 +186,7 @@ impl Core {
             self.readings_started += 1;
             self.pools.of(id).unasked.push_back(Question { topic: Topic::Index(index), deaths: 0 });
             Reading {
-                job: job.into(),
+                job: (job.0, job.1.into()),
                 recipe: recipe.clone(),
                 world_size: rank.world_size(),
                 ranks: BTreeSet::new(),
@@ -272,17 +295,18 @@ impl Core {
         id: StreamId,
         result: Result<Description, Failure>,
     ) -> Result<(), &'static str> {
-        self.pools
-            .with(worker)
-            .map_or(Ok(()), |pool| pool.answered(worker, Topic::Describe(id)))?;
-        let Some(Trainer { wanted: Some(wanted), rank, job, .. }) = self.trainers.get(&id) else {
+        // A guest that has outlasted its crew could name anybody's stream.
+        let Some(pool) = self.pools.with(worker) else { return Ok(()) };
+        pool.answered(worker, Topic::Describe(id))?;
+        let Some(Trainer { wanted: Some(wanted), user, rank, job, .. }) = self.trainers.get(&id)
+        else {
             return Ok(());
         };
         let Wanted { spec, text, index, .. } = wanted;
         let outline = self.readings.get(index).and_then(|reading| reading.outline.clone());
         let outline = outline.ok_or("it described a source that has no index")?;
         let others = self.readings.values().filter(|reading| {
-            reading.is_of(job, *rank, &spec.recipe)
+            reading.is_of((*user, job), *rank, &spec.recipe)
                 && reading.ranks.iter().any(|&other| other != rank.index())
         });
         let mut lens = others.filter_map(|reading| Some(reading.outline.as_ref()?.order.len()));

@@ -11,6 +11,7 @@ mod stream;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ringfeed_protocol::header::Header;
@@ -22,6 +23,7 @@ use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::JobFile;
 use ringfeed_protocol::status::{self, Status};
 
+use crate::access::User;
 use attach::{Reading, Trainer};
 use budget::Budget;
 pub use hangs::TICK;
@@ -54,6 +56,7 @@ pub enum Event {
     Attach {
         stream: StreamId,
         pid: u32,
+        user: User,
         attach: Attach,
     },
     FromTrainer(StreamId, FromTrainer),
@@ -102,6 +105,8 @@ pub enum Command {
 pub struct Core {
     /// The daemon's own config, whose streams trainers may ask for by name.
     config: Option<JobFile>,
+    /// The folders in which other users' specs may have their files.
+    roots: Vec<PathBuf>,
     max_group: usize,
     budget: Budget,
     pools: Pools,
@@ -129,6 +134,7 @@ impl Core {
     pub fn new(memory: u64, max_group: usize, config: Option<JobFile>) -> Core {
         Core {
             config,
+            roots: Vec::new(),
             max_group,
             budget: Budget::new(memory),
             pools: Pools::default(),
@@ -144,6 +150,10 @@ impl Core {
             clock: 0,
             commands: Vec::new(),
         }
+    }
+
+    pub fn with_roots(self, roots: Vec<PathBuf>) -> Core {
+        Core { roots, ..self }
     }
 
     /// Takes note of `event`. Call [`advance`](Core::advance) after any number of them.
@@ -181,7 +191,7 @@ impl Core {
                 questions.into_iter().for_each(|question| self.ask_again(worker, question, &how));
                 self.pools.guests.remove(&worker);
             }
-            Event::Attach { stream, pid, attach } => self.attach(stream, pid, attach),
+            Event::Attach { stream, pid, user, attach } => self.attach(stream, pid, user, attach),
             Event::FromTrainer(id, message) => {
                 let heeded = self.with_stream(id, |stream, context| stream.heed(message, context));
                 if let Err(why) = heeded.unwrap_or(Err("it has no stream")) {
@@ -327,7 +337,13 @@ impl Core {
 
     /// Everything in the status but what only the process itself knows.
     pub fn status(&self) -> Status {
-        let trainers = self.trainers.iter().map(|(id, trainer)| {
+        self.status_for(User::Owner)
+    }
+
+    /// The same, as `user` may see it: other users see only their own trainers.
+    pub fn status_for(&self, user: User) -> Status {
+        let seen = self.trainers.iter().filter(|(_, t)| user == User::Owner || t.user == user);
+        let trainers = seen.map(|(id, trainer)| {
             let mut status = trainer.status();
             self.streams.get(id).inspect(|stream| stream.report(&mut status));
             self.relays.get(id).inspect(|relay| relay.report(&mut status));

@@ -1,11 +1,11 @@
 //! The listening socket: claiming its path, and giving it up again.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::sys::epoll::Epoll;
@@ -32,13 +32,23 @@ fn lock_folder(socket: &SocketPath) -> Option<File> {
     Some(folder)
 }
 
+/// Makes what is missing of `folder`, such that others can enter it whatever the umask.
+fn make_open_folder(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
+    DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
+    missing.iter().try_for_each(|made| fs::set_permissions(made, Permissions::from_mode(0o755)))
+}
+
 impl Listener {
-    pub fn bind(socket: &SocketPath) -> Result<Listener, String> {
-        Listener::claim(socket).map_err(|error| format!("cannot listen on {socket}: {error}"))
+    /// Anyone can connect to a shared socket, and is then judged by their credentials.
+    pub fn bind(socket: &SocketPath, is_shared: bool) -> Result<Listener, String> {
+        Listener::claim(socket, is_shared)
+            .map_err(|error| format!("cannot listen on {socket}: {error}"))
     }
 
-    fn claim(socket: &SocketPath) -> io::Result<Listener> {
-        socket.make_folder()?;
+    fn claim(socket: &SocketPath, is_shared: bool) -> io::Result<Listener> {
+        if is_shared { make_open_folder(socket.folder()) } else { socket.make_folder() }?;
         let _lock = lock_folder(socket);
         let path = socket.path();
         if let Ok(found) = path.symlink_metadata() {
@@ -55,7 +65,7 @@ impl Listener {
         }
         let socket = UnixListener::bind(path)?;
         socket.set_nonblocking(true)?;
-        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        fs::set_permissions(path, Permissions::from_mode(if is_shared { 0o666 } else { 0o600 }))?;
         Ok(Listener {
             socket,
             path: path.into(),

@@ -28,6 +28,7 @@ use ringfeed_protocol::human_size;
 use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
 
 use crate::Config;
+use crate::access::Access;
 use crate::core::{Core, Event, TICK, WorkerId};
 use helpers::{Helpers, Shared};
 use idle::Idle;
@@ -82,6 +83,7 @@ impl Token {
 /// The fields drop in order: when `stop` sees its connection close, all the rest is gone.
 struct Daemon {
     core: Core,
+    access: Access,
     epoll: Epoll,
     signals: SignalFd,
     workers: Workers,
@@ -110,7 +112,7 @@ struct Daemon {
 /// It takes over the process's signals, so any other thread must have them blocked.
 pub fn serve(config: Config, worker: Vec<OsString>) -> Result<(), String> {
     let signals = take_signals().map_err(|error| format!("cannot take signals: {error}"))?;
-    let listener = Listener::bind(&config.socket)?;
+    let listener = Listener::bind(&config.socket, config.access.is_shared())?;
     let (socket, workers, memory) = (config.socket.clone(), config.workers, config.memory);
     let mut daemon = Daemon::new(config, worker, signals, listener)
         .map_err(|error| format!("cannot start the daemon: {error}"))?;
@@ -156,7 +158,9 @@ impl Daemon {
         Token::Signals.watch(&epoll, &signals)?;
         Token::Helpers.watch(&epoll, &helpers)?;
         Ok(Daemon {
-            core: Core::new(config.memory, config.max_group, config.file),
+            core: Core::new(config.memory, config.max_group, config.file)
+                .with_roots(config.access.roots.clone()),
+            access: config.access,
             epoll,
             signals,
             workers: Workers::new(worker, config.workers),

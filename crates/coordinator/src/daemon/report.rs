@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use ringfeed_protocol::status::Status;
 use ringfeed_shm::Page;
 
+use crate::access::User;
 use crate::core::Core;
 
 /// The page lags by at most this much.
@@ -16,8 +17,8 @@ pub struct Reporter {
     next_write: Instant,
 }
 
-fn status(core: &Core) -> Status {
-    Status { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").into(), ..core.status() }
+fn signed(status: Status) -> Status {
+    Status { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").into(), ..status }
 }
 
 fn to_json(status: &Status) -> String {
@@ -32,9 +33,16 @@ impl Reporter {
         Reporter { page: page.ok(), outdated: true, next_write: Instant::now() }
     }
 
+    pub fn report_to(&mut self, user: User, core: &Core) -> String {
+        match user {
+            User::Owner => self.report(core),
+            User::Other(_) => to_json(&signed(core.status_for(user))),
+        }
+    }
+
     /// The status now. The page gets it too, so that it never shows an older one afterwards.
-    pub fn report(&mut self, core: &Core) -> String {
-        let mut status = status(core);
+    fn report(&mut self, core: &Core) -> String {
+        let mut status = signed(core.status());
         let whole = to_json(&status);
         if let Some(page) = &mut self.page {
             let mut text = whole.clone();

@@ -5,9 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::unistd::geteuid;
-use ringfeed_protocol::link::LinkError;
+use ringfeed_protocol::link::{Link, LinkError};
 use ringfeed_protocol::message::{Failure, FromTrainer, StreamId, ToTrainer};
 use ringfeed_protocol::printable;
 use ringfeed_shm::descriptor::pidfd;
@@ -15,6 +13,7 @@ use ringfeed_shm::descriptor::pidfd;
 use super::crews::Crew;
 use super::peer::{MESSAGES_PER_TURN, Peer};
 use super::{Daemon, Token};
+use crate::access::User;
 use crate::core::Event;
 
 /// Of each ring of a trainer's link: several hundred batches' worth of messages.
@@ -23,6 +22,7 @@ const RING_BYTES: usize = 64 << 10;
 pub struct Trainer {
     pub peer: Peer<ToTrainer, FromTrainer>,
     pub pid: u32,
+    user: User,
     pub crew: Option<Crew>,
     /// Whether it has sent its first message, and whether that was `Attach`.
     has_spoken: bool,
@@ -31,28 +31,37 @@ pub struct Trainer {
     _exit: Option<OwnedFd>,
 }
 
+fn turn_away(socket: UnixStream, why: &dyn Display) {
+    tracing::warn!("refused a connection: {why}");
+    let failure = Failure::Daemon(format!("the daemon refused the connection: {why}"));
+    let mut sender = Link::<_, FromTrainer>::new(socket).sender;
+    // The socket is empty, so this fails only if the peer has gone.
+    let _ = sender.send(&ToTrainer::Refused(failure)).and_then(|()| sender.flush());
+}
+
 impl Daemon {
     pub(super) fn accept(&mut self) -> io::Result<()> {
-        if let Some(socket) = self.listener.accept(&self.epoll)?
-            && let Err(error) = self.connect(socket)
-        {
-            tracing::warn!("refused a connection: {error}");
+        let Some(socket) = self.listener.accept(&self.epoll)? else { return Ok(()) };
+        match self.access.admit(&socket) {
+            Err(why) => turn_away(socket, &why),
+            Ok((user, pid)) => {
+                if let Err(error) = self.connect(socket, user, pid) {
+                    tracing::warn!("lost a connection: {error}");
+                }
+            }
         }
         Ok(())
     }
 
-    fn connect(&mut self, socket: UnixStream) -> io::Result<()> {
-        let peer = getsockopt(&socket, PeerCredentials)?;
-        if peer.uid() != geteuid().as_raw() {
-            return Err(io::Error::other(format!("it is from another user (uid {})", peer.uid())));
-        }
+    fn connect(&mut self, socket: UnixStream, user: User, pid: u32) -> io::Result<()> {
         self.connections += 1;
         let id = StreamId(self.connections);
         // A process in another pid namespace has no pid here; its socket must do.
-        let exit = pidfd(peer.pid()).ok();
+        let exit = pidfd(pid as i32).ok();
         exit.iter().try_for_each(|exit| Token::TrainerExit(id).watch(&self.epoll, exit))?;
         let trainer = Trainer {
-            pid: peer.pid() as u32,
+            pid,
+            user,
             peer: Peer::new(socket, Token::Trainer(id), &self.epoll)?,
             crew: None,
             has_spoken: false,
@@ -82,12 +91,17 @@ impl Daemon {
                     trainer.attached = true;
                     let (pid, rank, world_size) = (trainer.pid, attach.rank, attach.world_size);
                     tracing::info!("trainer {pid} attached as rank {rank} of {world_size}");
-                    self.core.handle(Event::Attach { stream: id, pid, attach });
+                    self.core.handle(Event::Attach { stream: id, pid, user: trainer.user, attach });
                 }
                 (FromTrainer::Status, false) => {
-                    trainer.peer.send(&ToTrainer::Status(self.reporter.report(&self.core)), None);
+                    let status = self.reporter.report_to(trainer.user, &self.core);
+                    trainer.peer.send(&ToTrainer::Status(status), None);
                 }
-                (FromTrainer::Stop, false) => self.stopping = true,
+                (FromTrainer::Stop, false) if trainer.user == User::Owner => self.stopping = true,
+                (FromTrainer::Stop, false) => {
+                    self.cut_off(id, &"only the user that it runs as may stop it");
+                    return Ok(());
+                }
                 (message, _) => self.core.handle(Event::FromTrainer(id, message)),
             }
         }

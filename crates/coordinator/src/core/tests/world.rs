@@ -87,7 +87,7 @@ impl World {
         spec["source"] = stream.0.into();
         let spec = SpecText::Json { text: spec.to_string(), base: "/".into() };
         let attach = Attach { spec, rank: 0, world_size: 1, job: String::new() };
-        self.tell(Event::Attach { stream, pid: 0, attach });
+        self.tell(Event::Attach { stream, pid: 0, user: crate::access::User::Owner, attach });
         stream
     }
 
