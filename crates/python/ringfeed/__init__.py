@@ -10,6 +10,7 @@ from ringfeed._native import DaemonError, Error, SampleError, SpecError
 
 if TYPE_CHECKING:
     from ringfeed._torch.loader import DataLoader as DataLoader
+    from ringfeed._torch.prepare import prepare as prepare
 else:
 
     def __getattr__(name: str) -> Any:
@@ -18,6 +19,10 @@ else:
             from ringfeed._torch.loader import DataLoader
 
             return DataLoader
+        if name == "prepare":
+            from ringfeed._torch.prepare import prepare
+
+            return prepare
         raise AttributeError(f"module 'ringfeed' has no attribute {name!r}")
 
 
