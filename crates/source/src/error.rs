@@ -33,6 +33,12 @@ impl SampleError {
         self.is_io
     }
 
+    /// The same error in other words.
+    #[doc(hidden)]
+    pub fn reworded(self, words: impl FnOnce(&str) -> String) -> SampleError {
+        SampleError { message: words(&self.message), ..self }
+    }
+
     /// Adds an exception in the user's code, packed so that the trainer can raise it again.
     #[doc(hidden)]
     pub fn raised(self, payload: Vec<u8>) -> SampleError {

@@ -100,14 +100,16 @@ impl Rows for TaskRows<'_> {
 
     fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
         let (sample, declared) = (self.task.samples[row], &self.fields[field]);
-        let refuse = |why: &str| {
-            let name = &declared.name;
-            SampleError::new(format!("\"{name}\" of sample {sample} has shape {shape:?}, {why}"))
+        let say = |why: &str| {
+            format!("\"{}\" of sample {sample} has shape {shape:?}, {why}", declared.name)
         };
+        // Whether the sample fits its room depends on an index or on this machine.
+        let refuse = |why: &str| SampleError::io(say(why));
         if !declared.admits(shape) {
-            return Err(refuse("which is not the field's"));
+            return Err(SampleError::new(say("which is not the field's")));
         }
-        let len = index::byte_size(shape, declared.dtype).map_err(|_| refuse("too large"))?;
+        let len = index::byte_size(shape, declared.dtype)
+            .map_err(|_| SampleError::new(say("too large")))?;
         let Some(entry) = self.entry(field, row, 1) else {
             return Ok(&mut self.column(field)[row * len..][..len]);
         };
@@ -147,7 +149,7 @@ impl Rows for TaskRows<'_> {
         if self.task.target != (Target::Ring { may_skip: true }) {
             let sample = self.task.samples[row];
             let why = "was filtered out, but source.sizes or the length index says that it is kept";
-            return Err(SampleError::new(format!("sample {sample} {why}")));
+            return Err(SampleError::io(format!("sample {sample} {why}")));
         }
         self.skipped.push(row);
         Ok(())

@@ -1,4 +1,7 @@
 //! The rows that a user's source writes to, which notice what it gets wrong.
+//!
+//! A sample of the wrong shape is a fault in the data. A slip in the source's code is not, so it is
+//! never skipped.
 
 use ringfeed_array::index::byte_size;
 
@@ -14,8 +17,8 @@ pub struct Checked<'a> {
     written: Vec<bool>,
     /// Takes the values where there are no rows.
     scratch: Vec<u64>,
-    /// The row about which `rows` made an error, which loading it alone would not repeat.
-    pub refused: Option<usize>,
+    /// An error that `rows` made and its row. Loading that alone would not repeat it.
+    pub refused: Option<(usize, SampleError)>,
 }
 
 fn room(scratch: &mut Vec<u64>, bytes: usize) -> Option<&mut [u8]> {
@@ -50,13 +53,15 @@ impl<'a> Checked<'a> {
         let count = self.fields.len();
         self.fields
             .get(field)
-            .ok_or_else(|| format!("there is no field {field} among {count}").into())
+            .ok_or_else(|| SampleError::io(format!("there is no field {field} among {count}")))
     }
 
     fn check_row(&self, row: usize) -> Result<(), SampleError> {
         match row < self.count {
             true => Ok(()),
-            false => Err(format!("there is no row {row}: a row is a position in `indices`").into()),
+            false => Err(SampleError::io(format!(
+                "there is no row {row}: a row is a position in `indices`"
+            ))),
         }
     }
 }
@@ -82,14 +87,17 @@ impl Rows for Checked<'_> {
         }
         let was_written = std::mem::replace(&mut self.written[field * self.count + row], true);
         if was_written && !declared.is_fixed() {
-            return Err(refuse("was written twice".into()).into());
+            return Err(SampleError::io(refuse("was written twice".into())));
         }
         match &mut self.rows {
-            Some(rows) => rows.row(row, field, shape).inspect_err(|_| self.refused = Some(row)),
-            None => byte_size(shape, declared.dtype)
-                .ok()
-                .and_then(|bytes| room(&mut self.scratch, bytes))
-                .ok_or_else(|| refuse(format!("has shape {shape:?}, which is too large")).into()),
+            Some(rows) => rows
+                .row(row, field, shape)
+                .inspect_err(|error| self.refused = Some((row, error.clone()))),
+            None => {
+                let too_large = || refuse(format!("has shape {shape:?}, which is too large"));
+                let bytes = byte_size(shape, declared.dtype).map_err(|_| too_large())?;
+                room(&mut self.scratch, bytes).ok_or_else(|| SampleError::io(too_large()))
+            }
         }
     }
 
@@ -100,17 +108,21 @@ impl Rows for Checked<'_> {
     fn skip(&mut self, row: usize) -> Result<(), SampleError> {
         self.check_row(row)?;
         if !self.filters {
-            return Err("it was skipped, so the source's `filters` must return true".into());
+            return Err(SampleError::io(
+                "it was skipped, so the source's `filters` must return true",
+            ));
         }
         self.written.iter_mut().skip(row).step_by(self.count).for_each(|cell| *cell = true);
         let skipped = self.rows.as_mut().map_or(Ok(()), |rows| rows.skip(row));
-        skipped.inspect_err(|_| self.refused = Some(row))
+        skipped.inspect_err(|error| self.refused = Some((row, error.clone())))
     }
 
     fn check_dtype(&self, field: usize, given: DType) -> Result<(), SampleError> {
         match self.field(field)? {
             Field { dtype, .. } if *dtype == given => Ok(()),
-            Field { name, dtype, .. } => Err(format!("\"{name}\" is {dtype}, not {given}").into()),
+            Field { name, dtype, .. } => {
+                Err(SampleError::io(format!("\"{name}\" is {dtype}, not {given}")))
+            }
         }
     }
 }

@@ -32,7 +32,7 @@ pub struct Guard {
 }
 
 /// Why a group failed, and in which row if that is known.
-struct Fault(Option<usize>, String);
+struct Fault(Option<usize>, SampleError);
 
 impl Guard {
     pub fn open(open: impl Fn() -> Opened + 'static) -> Result<Guard, SpecError> {
@@ -57,7 +57,8 @@ impl Guard {
         rows: Option<&mut dyn Rows>,
     ) -> Result<(), Fault> {
         if self.has_panicked {
-            self.source = (self.open)().map_err(|error| Fault(Some(0), error.message))?;
+            self.source =
+                (self.open)().map_err(|error| Fault(Some(0), SampleError::io(error.message)))?;
             self.has_panicked = false;
         }
         let rows = rows.map(|rows| rows as &mut dyn Rows);
@@ -69,10 +70,16 @@ impl Guard {
             self.source.get_into(indices, &mut rows)
         });
         self.has_panicked = outcome.is_err();
-        let outcome = outcome.and_then(|outcome| outcome.map_err(|error| error.to_string()));
-        outcome.map_err(|why| Fault(rows.refused, why))?;
+        // Nothing tells whether a panic came of the data or of a failed read.
+        let outcome = outcome.unwrap_or_else(|words| Err(SampleError::io(words)));
+        outcome.map_err(|why| match rows.refused.take() {
+            // The source may have passed on no more than the words.
+            Some((row, own)) if own.is_io() => Fault(Some(row), own.reworded(|_| why.to_string())),
+            refused => Fault(refused.map(|(row, _)| row), why),
+        })?;
         rows.missing().map_or(Ok(()), |(row, field)| {
-            Err(Fault(Some(row), format!("the source did not write \"{}\"", field.name)))
+            let why = format!("the source did not write \"{}\"", field.name);
+            Err(Fault(Some(row), SampleError::io(why)))
         })
     }
 
@@ -84,10 +91,16 @@ impl Guard {
             Fault(Some(row), why) => (row, why),
             Fault(None, why) if indices.len() == 1 => (0, why),
             Fault(None, why) => (0..indices.len()).find_map(&mut alone).unwrap_or_else(|| {
-                (0, format!("{why} (in a group of {}, each of which loads alone)", indices.len()))
+                let count = indices.len();
+                (
+                    0,
+                    SampleError::io(format!(
+                        "{why} (in a group of {count}, each of which loads alone)"
+                    )),
+                )
             }),
         };
-        SampleError::new(format!("cannot load {}: {why}", self.name(indices[row])))
+        why.reworded(|why| format!("cannot load {}: {why}", self.name(indices[row])))
     }
 }
 
@@ -109,7 +122,7 @@ impl Source for Guard {
 
     fn extents(&mut self, field: usize, axis: usize) -> Result<Option<Vec<u32>>, SampleError> {
         match self.source.extents(field, axis)? {
-            Some(extents) if extents.len() as u64 != self.len => Err(SampleError::new(format!(
+            Some(extents) if extents.len() as u64 != self.len => Err(SampleError::io(format!(
                 "the source has {} samples, but tells {} extents of \"{}\"",
                 self.len,
                 extents.len(),
@@ -149,5 +162,68 @@ impl Source for Guard {
 
     fn warnings(&self) -> Vec<String> {
         self.source.warnings()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Error, ErrorKind};
+
+    use super::*;
+
+    type Load = fn(usize, &mut dyn Rows) -> Result<(), SampleError>;
+
+    /// A source whose `get_into` is a function of the group's size.
+    struct Scripted([Field; 1], Load);
+
+    impl Source for Scripted {
+        fn fields(&self) -> &[Field] {
+            &self.0
+        }
+
+        fn len(&self) -> u64 {
+            2
+        }
+
+        fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError> {
+            self.1(indices.len(), rows)
+        }
+    }
+
+    /// Rows that were planned for other shapes.
+    struct Stale;
+
+    impl Rows for Stale {
+        fn column(&mut self, _: usize) -> &mut [u8] {
+            unreachable!("the field varies")
+        }
+
+        fn row(&mut self, _: usize, _: usize, _: &[usize]) -> Result<&mut [u8], SampleError> {
+            Err(SampleError::io("stale"))
+        }
+    }
+
+    #[test]
+    fn only_a_repeatable_fault_in_the_data_may_be_skipped() {
+        let cases: [(Load, &str, bool); 9] = [
+            (|_, _| Err("junk".into()), "junk", false),
+            (|_, _| Err(Error::from(ErrorKind::UnexpectedEof).into()), "end of file", false),
+            (|_, rows| rows.array::<u8>(0, 0, &[1, 1]).map(drop), "has shape [1, 1]", false),
+            (|_, _| Err(Error::from(ErrorKind::TimedOut).into()), "timed out", true),
+            (|_, _| panic!("unwrapped"), "panicked", true),
+            (|_, _| Ok(()), "did not write", true),
+            (|_, rows| rows.set_slice(0, 0, &[1i32]), "not int32", true),
+            (|_, rows| rows.set_slice(0, 0, b"x").map_err(|e| e.to_string().into()), "stale", true),
+            (
+                |n, rows| if n > 1 { Err("luck".into()) } else { rows.set_slice(0, 0, b"x") },
+                "luck",
+                true,
+            ),
+        ];
+        for (load, words, is_io) in cases {
+            let open = move || Ok(Box::new(Scripted([Field::bytes("x")], load)) as Box<dyn Source>);
+            let error = Guard::open(open).unwrap().get_into(&[0, 1], &mut Stale).unwrap_err();
+            assert!(error.to_string().contains(words) && error.is_io() == is_io, "{error:?}");
+        }
     }
 }

@@ -19,6 +19,12 @@ const FORMATS: [(ImageFormat, &str, &str); 6] = [
     (ImageFormat::Pnm, "PNM", "pnm"),
 ];
 
+/// Whether `file` is in a format that another build would read.
+pub fn lacks_feature(file: &[u8]) -> bool {
+    let guess = image::guess_format(file).ok();
+    FORMATS.iter().any(|(format, ..)| Some(*format) == guess && !format.reading_enabled())
+}
+
 /// Decodes `file` into `buffer`, as 8-bit grey or RGB with or without alpha.
 pub fn decode<'a>(
     file: &[u8],

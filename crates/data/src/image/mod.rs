@@ -15,6 +15,7 @@ mod view;
 
 pub use decode::{DecodeOptions, Decoder};
 pub use geometry::{Border, Geometry, Padding};
+pub use library::lacks_feature;
 pub use pixels::split_channels;
 pub use render::Renderer;
 pub use resample::{Filter, Interpolation};

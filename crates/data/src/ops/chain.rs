@@ -208,12 +208,15 @@ impl Chain {
             self.load(group.slice(row..row + 1), part).err().map(|fault| (samples[row], fault))
         };
         let first = if samples.len() > 1 { (0..samples.len()).find_map(alone) } else { None };
-        match first.unwrap_or((samples[0], fault)) {
-            (_, Fault::Named(error)) => error,
-            (sample, Fault::Data { verb, why }) => {
-                SampleError::new(format!("cannot {verb} {}: {why}", self.source.name(sample)))
-            }
-        }
+        let is_repeatable = first.is_some() || samples.len() == 1;
+        let (sample, fault) = first.unwrap_or((samples[0], fault));
+        let say = |verb, why| format!("cannot {verb} {}: {why}", self.source.name(sample));
+        let error = match fault {
+            Fault::Named(error) => error,
+            Fault::Data { verb, why } => SampleError::new(say(verb, why)),
+            Fault::Other { verb, why } => SampleError::io(say(verb, why)),
+        };
+        if is_repeatable || error.is_io() { error } else { SampleError::io(error.to_string()) }
     }
 }
 

@@ -9,7 +9,7 @@ use super::random::Occasion;
 use super::store::Output;
 use crate::buffer::Buffer;
 use crate::image::{
-    DecodeOptions, Decoder, Geometry, Renderer, Size, Strips, View, split_channels,
+    DecodeOptions, Decoder, Geometry, Renderer, Size, Strips, View, lacks_feature, split_channels,
 };
 use crate::simd::Simd;
 
@@ -152,12 +152,18 @@ impl Op for ImageRun {
             let occasion = Occasion { seed, epoch, sample, occurrence, position: 0 };
             let bytes = &input.bytes[row * bytes..][..bytes];
             if let Some((options, decoder)) = &mut self.decode {
+                let mut is_sound = false;
                 let shaped = decoder.open(bytes, *options, |image| {
+                    is_sound = true;
                     let geometry = shaper.plan(image.size(), occasion)?;
                     shaper.render(&geometry, image, 0, rooms.next(shaper.to, geometry.size())?);
                     Ok::<_, Fault>(())
                 });
-                shaped.map_err(|why| Fault::Data { verb: "decode", why })??;
+                // A panic after the file has passed its checks may depend on the crop.
+                shaped.map_err(|why| match is_sound || lacks_feature(bytes) {
+                    true => Fault::Other { verb: "decode", why },
+                    false => Fault::Data { verb: "decode", why },
+                })??;
             } else {
                 let [height, width] = shaper.from.extents(input.shape);
                 let size = Size { height, width };

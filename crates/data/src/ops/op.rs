@@ -46,6 +46,8 @@ pub struct Input<'a> {
 pub enum Fault {
     /// Becomes "cannot `verb` sample: `why`".
     Data { verb: &'static str, why: String },
+    /// The same for what is not the data's fault, and so is never skipped.
+    Other { verb: &'static str, why: String },
     /// Already names the sample.
     Named(SampleError),
 }

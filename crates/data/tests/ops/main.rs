@@ -1,5 +1,6 @@
 //! The ops, on sources in memory. tests/python compares them with Pillow and torchvision.
 
+mod faults;
 mod fields;
 mod files;
 mod geometry;

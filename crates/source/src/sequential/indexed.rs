@@ -43,7 +43,9 @@ impl<S: Sequential> Indexed<S> {
     pub fn new(source: S, counts: &[u64], run: Option<u64>) -> Result<Indexed<S>, SampleError> {
         let (now, before) = (source.parts(), counts.len());
         if now != before {
-            return Err(format!("there are {now} parts, but {before} were counted").into());
+            return Err(SampleError::io(format!(
+                "there are {now} parts, but {before} were counted"
+            )));
         }
         let mut starts = vec![0];
         counts.iter().for_each(|count| starts.push(starts[starts.len() - 1] + count));
@@ -88,10 +90,12 @@ impl<S: Sequential> Indexed<S> {
 
     fn store(&mut self, part: usize, stored: &mut Stored) -> Result<(), SampleError> {
         let records = Records { count: 0, keep: Some((&mut self.spill, stored)) };
-        let now = read(&mut self.source, part, records)?;
+        // The part was whole when it was counted, and other workers may still hold it so.
+        let now = read(&mut self.source, part, records)
+            .map_err(|error| SampleError::io(error.to_string()))?;
         let before = self.starts[part + 1] - self.starts[part];
         if now != before {
-            return Err(SampleError::new(format!(
+            return Err(SampleError::io(format!(
                 "{} has {now} records, but had {before} when it was counted; make a new loader",
                 self.source.name(part)
             )));

@@ -71,6 +71,8 @@ fn read(
 ) -> Result<u64, SampleError> {
     match source.read(part, &mut records) {
         Ok(()) => Ok(records.count),
-        Err(error) => Err(SampleError::new(format!("cannot read {}: {error}", source.name(part)))),
+        Err(error) => {
+            Err(error.reworded(|why| format!("cannot read {}: {why}", source.name(part))))
+        }
     }
 }

@@ -30,7 +30,7 @@ pub struct Stored {
 }
 
 fn explain(error: io::Error) -> SampleError {
-    SampleError::new(format!(
+    SampleError::io(format!(
         "cannot keep records in {}: {error}; set TMPDIR to a folder with room",
         std::env::temp_dir().display()
     ))

@@ -92,5 +92,6 @@ fn a_part_that_has_changed_is_an_error_and_the_others_still_load() {
     let (mut source, _) = open(&counts);
     let error = source.get_into(&[source.len() - 1], &mut OneRow(Vec::new())).unwrap_err();
     assert!(error.to_string().starts_with("part 19 has 10 records, but had 11"), "{error}");
+    assert!(error.is_io());
     check(&mut source, 3);
 }

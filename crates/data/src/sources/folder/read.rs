@@ -42,8 +42,8 @@ impl ImageFolder {
     }
 
     fn read(&self, path: &Path, row: usize, rows: &mut dyn Rows) -> Result<(), SampleError> {
-        let fail =
-            |why: &dyn Display| SampleError::new(format!("cannot read {}: {why}", shown(path)));
+        let say = |why: &dyn Display| format!("cannot read {}: {why}", shown(path));
+        let fail = |why: &dyn Display| SampleError::io(say(why));
         let (mut file, stamp) = file::open(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound if path.is_symlink() => fail(&"it is a link to nothing"),
             ErrorKind::NotFound => fail(&"the file was removed after the loader attached"),
@@ -51,9 +51,9 @@ impl ImageFolder {
         })?;
         let (size, limit) = (stamp.size, self.summary.max_file_size);
         if size > limit {
-            return Err(fail(&format_args!(
+            return Err(SampleError::new(say(&format_args!(
                 "it has {size} bytes and the limit is {limit}; raise source.max_file_size"
-            )));
+            ))));
         }
         let read = file.read_exact(rows.row(row, IMAGE, &[size as usize])?);
         let after = Stamp::of(&file.metadata().map_err(|error| fail(&error))?);

@@ -136,6 +136,15 @@ fn a_file_that_turns_into_a_pipe_does_not_block() {
 }
 
 #[test]
+fn an_oversized_file_is_a_fault_in_the_data_and_a_missing_one_is_not() {
+    let tree = Tree::new(&["a/1.jpg", "a/2.jpg"]);
+    let spec = json!({"path": "data", "max_file_size": 3});
+    let mut source = open(&table(&spec), Arc::new(tree.index(&spec).unwrap())).unwrap();
+    fs::remove_file(tree.path("a/2.jpg")).unwrap();
+    assert_eq!([0, 1].map(|n| load(&mut *source, &[n]).unwrap_err().is_io()), [false, true]);
+}
+
+#[test]
 fn an_unchanged_folder_is_listed_once() {
     let tree = Tree::new(&["a/1.jpg", "b/c/2.jpg"]);
     let source = json!({"path": "data"});

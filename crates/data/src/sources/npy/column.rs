@@ -219,7 +219,7 @@ fn locate(starts: &Starts, index: u64) -> Place {
 
 impl Part {
     fn error(&self, why: impl Display) -> SampleError {
-        SampleError::new(format!("cannot read {}: {why}", shown(&self.path)))
+        SampleError::io(format!("cannot read {}: {why}", shown(&self.path)))
     }
 
     pub fn changed(&self, change: &str) -> SampleError {

@@ -199,6 +199,7 @@ fn a_file_that_changes_gives_errors_and_never_rows() {
         let (mut mapped, mut unmapped) = (open().unwrap(), open().unwrap());
         load(&mut *mapped, &[3]).unwrap();
         change(&path);
+        assert!(load(&mut *mapped, &[3]).unwrap_err().is_io());
         for error in [
             load(&mut *mapped, &[4, 3, 0]).unwrap_err().to_string(),
             load(&mut *mapped, &[1]).unwrap_err().to_string(),
