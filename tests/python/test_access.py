@@ -234,3 +234,14 @@ def test_a_mistake_in_the_access_keys_is_named(folder, keys, message):
     (folder / "daemon.toml").write_text(f"[daemon]\n{keys}")
     done = command("serve", "--config", folder / "daemon.toml")
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+
+
+def test_another_user_has_lower_limits(share, spec, alice):
+    daemon = share(f'users = [{ALICE}]\nroots = ["data"]')
+    long = spec | {"ops": ["x" * (2 << 20)]}
+    assert "2.0 MiB as JSON, and may have at most 1.0 MiB" in alice(load(daemon, long))
+    alice(f"socket, kept = '{daemon.socket}', []")
+    many = "while True: kept.append(ringfeed.Loader.attach('table', socket=socket))"
+    assert "this user has 256 loaders, which is the limit for one" in alice(many)
+    assert alice("result = len(kept)") == 256
+    assert len(daemon.loader(spec)) == 2

@@ -17,7 +17,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result {
     let socket = SocketPath::find(args.socket.socket)?;
-    let status = control::status(&socket)?;
+    let (status, cause) = control::status(&socket)?;
     if args.json {
         say(serde_json::to_string_pretty(&status)?)?;
     } else {
@@ -25,7 +25,8 @@ pub fn run(args: Args) -> Result {
     }
     match status.state {
         State::Dead => {
-            Err(format!("the daemon at {socket} has died; this is its last status").into())
+            let cause = cause.map(|cause| format!(", {cause}")).unwrap_or_default();
+            Err(format!("the daemon at {socket} has died{cause}; this is its last status").into())
         }
         State::Running | State::Unresponsive => Ok(()),
     }

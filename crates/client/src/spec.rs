@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use ringfeed_protocol::message::{Failure, SpecText};
-use ringfeed_protocol::spec::{JobFile, Origin, StreamSpec};
+use ringfeed_protocol::spec::{
+    JobFile, MAX_SPEC_BYTES, Origin, StreamSpec, check_depth, check_size,
+};
 use serde_json::Value;
 
 use crate::Error;
@@ -45,8 +47,11 @@ impl Spec {
     }
 
     fn checked(value: &Value, base: PathBuf, origin: Option<Origin>) -> Result<Spec, Error> {
-        StreamSpec::parse(value, base.clone())
+        let text = value.to_string();
+        check_depth(value)
+            .and_then(|()| check_size(&text, MAX_SPEC_BYTES))
+            .and_then(|()| StreamSpec::parse(value, base.clone()))
             .map_err(|error| Error::of(Failure::Spec(error), origin.as_ref()))?;
-        Ok(Spec { text: SpecText::Json { text: value.to_string(), base: base.into() }, origin })
+        Ok(Spec { text: SpecText::Json { text, base: base.into() }, origin })
     }
 }

@@ -101,17 +101,21 @@ impl Config {
         let limit =
             memory_limit().map_err(|error| format!("cannot read the RAM's size: {error}"))?;
         let memory = flags.memory.or(written.memory).unwrap_or(limit / 4);
-        if memory > limit {
+        // The rest is for the processes themselves.
+        let most = limit / 4 * 3;
+        if memory > most {
             tracing::warn!(
-                "the memory budget is cut from {} to {}, which is all that this process may use",
+                "the memory budget is cut from {} to {}, three quarters of the {} that the RAM or \
+                 the cgroup allows",
                 human_size(memory),
+                human_size(most),
                 human_size(limit)
             );
         }
         Ok(Config {
             socket,
             workers: flags.workers.or(written.workers).unwrap_or(cores),
-            memory: memory.min(limit),
+            memory: memory.min(most),
             max_group: written.max_group.unwrap_or(Group::DEFAULT_LIMIT),
             idle: flags.idle,
             access: written.access,

@@ -7,4 +7,4 @@ mod daemon;
 mod limits;
 
 pub use config::{Config, MAX_WORKERS, Options, check_memory};
-pub use daemon::serve;
+pub use daemon::{EXIT_NO_DESCRIPTORS, serve};

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cgroup;
 mod codec;
 pub mod form;
 pub mod header;

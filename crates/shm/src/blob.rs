@@ -54,3 +54,12 @@ fn a_blob_reads_back_and_cannot_be_written() {
     }
     assert!(Blob::map(&crate::Segment::allocate(c"test", 1).unwrap()).is_err());
 }
+
+#[test]
+fn a_blob_with_holes_is_refused() {
+    let file = File::from(memfd(c"test").unwrap());
+    file.set_len(1 << 40).unwrap();
+    fcntl(&file, FcntlArg::F_ADD_SEALS(IMMUTABLE)).unwrap();
+    let error = Blob::map(&file.into()).unwrap_err();
+    assert_eq!(error.to_string(), "the shared memory is not all there");
+}

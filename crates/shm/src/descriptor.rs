@@ -1,14 +1,11 @@
 //! Descriptors that cross between processes, and descriptors of processes.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice};
+use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
-
-/// The most descriptors that Linux puts in one message.
-const SCM_MAX_FD: usize = 253;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 /// The most groups that Linux lets a process have.
 const NGROUPS_MAX: usize = 1 << 16;
@@ -21,24 +18,38 @@ pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], fd: Option<BorrowedFd<'_>>) ->
     Ok(sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights.as_slice(), flags, None)?)
 }
 
-/// Reads what has arrived, without waiting, and adds the descriptors that came with it to `fds`.
-pub fn receive(
-    socket: BorrowedFd<'_>,
-    buffer: &mut [u8],
-    fds: &mut VecDeque<OwnedFd>,
-) -> io::Result<usize> {
-    let mut control = nix::cmsg_space!([RawFd; SCM_MAX_FD]);
-    let mut buffers = [IoSliceMut::new(buffer)];
-    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control), flags)?;
-    // The buffer is large enough for any message, so only a full descriptor table cuts one short.
-    for control in message.cmsgs().map_err(|_| Errno::EMFILE)? {
-        if let ControlMessageOwned::ScmRights(received) = control {
-            // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
-            fds.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
-        }
+/// The control data of a message with one descriptor, and with room for a second.
+#[repr(C)]
+struct Rights {
+    header: libc::cmsghdr,
+    fds: [RawFd; 2],
+}
+
+/// Reads what has arrived, without waiting, and the descriptor that came with it, if any. The error
+/// is `EMFILE` if there was no room for that.
+pub fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
+    // nix hides the descriptors of a message that was cut short, and they would stay open for good.
+    // SAFETY: both are plain C structs, for which all zeros are valid.
+    let (mut rights, mut message): (Rights, libc::msghdr) = unsafe { std::mem::zeroed() };
+    let mut bytes = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    (message.msg_iov, message.msg_iovlen) = (&raw mut bytes, 1);
+    (message.msg_control, message.msg_controllen) =
+        ((&raw mut rights).cast(), size_of::<Rights>() as _);
+    let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
+    // SAFETY: the message points to `buffer` and `rights` with their sizes, and both outlive the call.
+    let count = Errno::result(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, flags) })?;
+    let Rights { header, fds } = rights;
+    let has_fds = (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+    let fds = fds.into_iter().enumerate().filter(|(at, _)| {
+        has_fds && header.cmsg_len > (offset_of!(Rights, fds) + at * size_of::<RawFd>()) as _
+    });
+    // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
+    let mut fds: Vec<_> = fds.map(|(_, fd)| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
+    match fds.len() {
+        2.. => Err(io::Error::other("a message came with more than one descriptor")),
+        _ if message.msg_flags & libc::MSG_CTRUNC != 0 => Err(Errno::EMFILE.into()),
+        _ => Ok((count as usize, fds.pop())),
     }
-    Ok(message.bytes)
 }
 
 /// The supplementary groups that the process at the other end of `socket` had when it connected.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ringfeed_protocol::cgroup::OomWatch;
 use ringfeed_protocol::link::{Link, LinkError};
 use ringfeed_protocol::message::{FromTrainer, ToTrainer};
 use ringfeed_protocol::socket::{SocketPath, nobody_listens};
@@ -47,11 +48,11 @@ fn trouble(socket: &SocketPath, error: &LinkError) -> String {
     format!("cannot talk to the daemon at {socket}: {error}")
 }
 
-/// The daemon's answer, or else its status page.
-pub fn status(socket: &SocketPath) -> Result<Status> {
+/// The daemon's answer, or else its status page; for a dead one, with the cause if that is known.
+pub fn status(socket: &SocketPath) -> Result<(Status, Option<&'static str>)> {
     let silence = match Request::send(socket, &FromTrainer::Status, STATUS_WAIT) {
         Ok(mut request) => match request.answer() {
-            Ok(Some(ToTrainer::Status(json))) => return Ok(serde_json::from_str(&json)?),
+            Ok(Some(ToTrainer::Status(json))) => return Ok((serde_json::from_str(&json)?, None)),
             Ok(Some(ToTrainer::Refused(why))) => return Err(why.into()),
             Ok(_) | Err(LinkError::Closed) => {
                 format!("the daemon at {socket} does not answer").into()
@@ -61,8 +62,11 @@ pub fn status(socket: &SocketPath) -> Result<Status> {
         Err(error) => error,
     };
     let page = Page::read(socket.page_key()).ok_or(silence)?;
-    let state = if page.writer_lives { State::Unresponsive } else { State::Dead };
-    Ok(Status { state, ..serde_json::from_slice(&page.text)? })
+    let (status, mut oom): (Status, OomWatch) = serde_json::from_slice(&page.text)?;
+    Ok(match page.writer_lives {
+        true => (Status { state: State::Unresponsive, ..status }, None),
+        false => (Status { state: State::Dead, ..status }, oom.blame()),
+    })
 }
 
 /// Returns when the daemon's workers, socket and page are gone.

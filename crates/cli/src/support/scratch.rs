@@ -51,7 +51,7 @@ impl ScratchDaemon {
     }
 
     pub fn status(&self) -> Result<Status> {
-        control::status(&self.socket)
+        Ok(control::status(&self.socket)?.0)
     }
 }
 

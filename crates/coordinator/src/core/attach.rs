@@ -8,7 +8,9 @@ use ringfeed_protocol::message::{
     Attach, Description, Ending, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
 };
 use ringfeed_protocol::outline::Outline;
-use ringfeed_protocol::spec::{Key, Origin, Recipe, SpecError, StreamSpec};
+use ringfeed_protocol::spec::{
+    Key, MAX_SPEC_BYTES, Origin, Recipe, SpecError, StreamSpec, check_depth, check_size,
+};
 use ringfeed_protocol::status;
 
 use super::pool::Pool;
@@ -17,6 +19,9 @@ use super::{Command, Core, WorkerId};
 use crate::access::User;
 
 const MAX_JOB_NAME: usize = 256;
+
+/// A spec is parsed on the event loop, and then takes many times its size.
+const OTHERS_SPEC_BYTES: usize = 1 << 20;
 
 pub struct Trainer {
     pid: u32,
@@ -126,7 +131,10 @@ impl Core {
     ) -> Result<Option<Wanted>, Failure> {
         let (spec, text, origin) = match spec {
             SpecText::Json { text, base } => {
+                let most = if job.0 == User::Owner { MAX_SPEC_BYTES } else { OTHERS_SPEC_BYTES };
+                check_size(&text, most).map_err(Failure::Spec)?;
                 let value = serde_json::from_str(&text).map_err(spec_failure)?;
+                check_depth(&value).map_err(Failure::Spec)?;
                 let mut spec = StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?;
                 self.confine(job.0, &mut spec.recipe)?;
                 (spec, text, None)

@@ -8,10 +8,12 @@ use std::time::Instant;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{SegmentId, StreamId};
 use ringfeed_shm::Segment;
 
 use crate::core::Job;
+use crate::limits::{Purpose, afford};
 
 /// A segment as the coordinator has it: mapped, and ready to be sent.
 #[derive(Clone)]
@@ -32,7 +34,7 @@ pub enum Chore {
 }
 
 pub enum Finished {
-    Allocated { stream: StreamId, segment: SegmentId, result: io::Result<Shared> },
+    Allocated { stream: StreamId, segment: SegmentId, result: Result<Shared, LinkError> },
     Job { stream: StreamId, batch: u64, nanos: u64 },
 }
 
@@ -80,8 +82,10 @@ fn work(chore: Chore) -> Option<Finished> {
     match chore {
         Chore::Allocate { stream, segment, len } => {
             let result = Segment::allocate(c"ringfeed-ring", len).and_then(|fd| {
+                afford(&fd, Purpose::Stream)?;
                 Ok(Shared { memory: Arc::new(Segment::map(&fd)?), fd: Arc::new(fd) })
             });
+            let result = result.map_err(LinkError::from);
             Some(Finished::Allocated { stream, segment, result })
         }
         Chore::Free(shared) => {

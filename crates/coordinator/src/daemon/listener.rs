@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::sys::epoll::Epoll;
+use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 
 use super::Token;
@@ -79,7 +80,7 @@ impl Listener {
             Ok((socket, _)) => return Ok(Some(socket)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
+                tracing::warn!("cannot accept a connection: {}", LinkError::from(error));
                 epoll.delete(&self.socket)?;
                 self.paused_until = Some(Instant::now() + PAUSE);
             }

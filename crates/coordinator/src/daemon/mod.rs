@@ -8,6 +8,7 @@ mod helpers;
 mod idle;
 mod listener;
 mod peer;
+mod quotas;
 mod report;
 mod trainers;
 mod workers;
@@ -25,6 +26,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use ringfeed_protocol::human_size;
+use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
 
 use crate::Config;
@@ -33,8 +35,10 @@ use crate::core::{Core, Event, TICK, WorkerId};
 use helpers::{Helpers, Shared};
 use idle::Idle;
 use listener::Listener;
+use quotas::Quotas;
 use report::Reporter;
 use trainers::Trainer;
+pub use workers::EXIT_NO_DESCRIPTORS;
 use workers::Workers;
 
 /// What a descriptor in the epoll set stands for.
@@ -94,6 +98,7 @@ struct Daemon {
     indexes: BTreeMap<IndexId, Arc<OwnedFd>>,
     trainers: BTreeMap<StreamId, Trainer>,
     connections: u64,
+    quotas: Quotas,
     /// Peers that had more messages than one turn takes.
     unread: Vec<Token>,
     /// Peers that have been sent something since their last flush.
@@ -115,7 +120,7 @@ pub fn serve(config: Config, worker: Vec<OsString>) -> Result<(), String> {
     let listener = Listener::bind(&config.socket, config.access.is_shared())?;
     let (socket, workers, memory) = (config.socket.clone(), config.workers, config.memory);
     let mut daemon = Daemon::new(config, worker, signals, listener)
-        .map_err(|error| format!("cannot start the daemon: {error}"))?;
+        .map_err(|error| format!("cannot start the daemon: {}", LinkError::from(error)))?;
     let memory = human_size(memory);
     tracing::info!("listening on {socket} with {workers} workers and a budget of {memory}");
     while !daemon.stopping {
@@ -171,6 +176,7 @@ impl Daemon {
             indexes: BTreeMap::new(),
             trainers: BTreeMap::new(),
             connections: 0,
+            quotas: Quotas::default(),
             unread: Vec::new(),
             unflushed: Vec::new(),
             idle: Idle::new(config.idle),
@@ -193,6 +199,7 @@ impl Daemon {
             self.listener.alarm(),
             self.reporter.alarm(),
             self.idle.alarm(),
+            self.quotas.alarm(),
             self.next_tick,
         ];
         let timeout = alarms.into_iter().flatten().min().map_or(EpollTimeout::NONE, |alarm| {
@@ -225,8 +232,10 @@ impl Daemon {
             self.workers.ids().into_iter().for_each(|id| self.hear_worker(id));
             self.core.handle(Event::Tick);
         }
+        self.enforce_quotas();
         self.core.handle(Event::Turn);
         self.act();
+        self.retry_held_up();
         if self.next_tick.is_none() && self.core.needs_ticks() {
             self.next_tick = Some(Instant::now() + TICK);
         }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use nix::sys::epoll::{Epoll, EpollFlags};
-use ringfeed_protocol::link::{Link, LinkError};
-use ringfeed_protocol::message::SegmentId;
+use ringfeed_protocol::link::{Backlog, Link, LinkError, MAX_MESSAGE};
+use ringfeed_protocol::message::{MAX_REQUESTS, SegmentId};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Token;
@@ -17,8 +19,25 @@ use super::helpers::Shared;
 /// than one read of the socket can hold.
 pub const MESSAGES_PER_TURN: usize = 4096;
 
+/// The most that is kept for a peer which does not read. One that keeps to the protocol gets no more
+/// than its ring or its requests allow, however long it sleeps.
+const MAX_BACKLOG: Backlog =
+    Backlog { messages: 2 * MAX_REQUESTS, bytes: 2 * MAX_MESSAGE, orphans: 16 };
+
+/// Set when a flush has met [`LinkError::InFlight`], which is a state of the whole process.
+static IN_FLIGHT: AtomicBool = AtomicBool::new(false);
+
+/// Whether a flush since the last call has left something that must be tried again later.
+pub fn was_held_up() -> bool {
+    IN_FLIGHT.swap(false, Relaxed)
+}
+
 pub struct Peer<Out, In> {
     pub link: Link<Out, In>,
+    /// Set for the daemon's own workers, to which no limit applies.
+    pub is_trusted: bool,
+    /// When the message began that has not all arrived.
+    unfinished_since: Option<Instant>,
     token: Token,
     /// The segments that it has been sent.
     segments: BTreeSet<SegmentId>,
@@ -31,8 +50,33 @@ pub struct Peer<Out, In> {
 impl<Out: Serialize, In: DeserializeOwned> Peer<Out, In> {
     pub fn new(socket: UnixStream, token: Token, epoll: &Epoll) -> std::io::Result<Self> {
         token.watch(epoll, &socket)?;
-        let link = Link::new(socket);
-        Ok(Peer { link, token, segments: BTreeSet::new(), awaits_room: false, broken: None })
+        let mut link = Link::new(socket);
+        link.receiver.takes_descriptors = matches!(token, Token::Worker(_));
+        Ok(Peer {
+            link,
+            is_trusted: false,
+            unfinished_since: None,
+            token,
+            segments: BTreeSet::new(),
+            awaits_room: false,
+            broken: None,
+        })
+    }
+
+    /// Reads from the socket, and returns whether it is left with part of a message.
+    pub fn read(&mut self) -> Result<bool, LinkError> {
+        let before = self.link.receiver.unfinished();
+        self.link.receiver.read_socket()?;
+        let after = self.link.receiver.unfinished();
+        let since = self.unfinished_since.filter(|_| after >= before);
+        self.unfinished_since = (after > 0).then(|| since.unwrap_or_else(Instant::now));
+        Ok(after > 0)
+    }
+
+    /// Since when it has been in the middle of a message, and the bytes of that so far.
+    pub fn unfinished(&self) -> Option<(Instant, usize)> {
+        let since = self.unfinished_since.filter(|_| !self.is_trusted);
+        since.map(|since| (since, self.link.receiver.unfinished()))
     }
 
     /// The next message. After `None`, a new one will make the socket readable.
@@ -76,12 +120,25 @@ impl<Out: Serialize, In: DeserializeOwned> Peer<Out, In> {
     /// Returns whether all has been written.
     pub fn flush(&mut self, epoll: &Epoll) -> Result<bool, LinkError> {
         self.broken.take().map_or(Ok(()), Err)?;
-        let is_full = !self.link.sender.flush()?;
+        let (is_done, is_full) = match self.link.sender.flush() {
+            Err(LinkError::InFlight) => {
+                IN_FLIGHT.store(true, Relaxed);
+                (false, false)
+            }
+            flushed => flushed.map(|is_done| (is_done, !is_done))?,
+        };
+        if !is_done && !self.is_trusted {
+            let (Backlog { messages, bytes, orphans }, most) =
+                (self.link.sender.backlog(), MAX_BACKLOG);
+            if messages > most.messages || bytes > most.bytes || orphans > most.orphans {
+                return Err(std::io::Error::other("it does not read its messages").into());
+            }
+        }
         if std::mem::replace(&mut self.awaits_room, is_full) != is_full {
             let room = if is_full { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
             let mut event = self.token.event(EpollFlags::EPOLLIN | room);
             epoll.modify(&self.link.receiver, &mut event).map_err(std::io::Error::from)?;
         }
-        Ok(!is_full)
+        Ok(is_done)
     }
 }

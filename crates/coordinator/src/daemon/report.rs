@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ringfeed_protocol::cgroup::OomWatch;
 use ringfeed_protocol::status::Status;
 use ringfeed_shm::Page;
 
@@ -13,6 +14,8 @@ const INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Reporter {
     page: Option<Page>,
+    /// On the page too, so that whoever finds the daemon dead can compare.
+    oom: OomWatch,
     outdated: bool,
     next_write: Instant,
 }
@@ -21,7 +24,7 @@ fn signed(status: Status) -> Status {
     Status { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").into(), ..status }
 }
 
-fn to_json(status: &Status) -> String {
+fn to_json(status: &impl serde::Serialize) -> String {
     serde_json::to_string(status).expect("a status has only strings for keys")
 }
 
@@ -30,7 +33,8 @@ impl Reporter {
         let page = Page::create(key).inspect_err(|error| {
             tracing::warn!("going on without a status page, since it cannot be made: {error}");
         });
-        Reporter { page: page.ok(), outdated: true, next_write: Instant::now() }
+        let oom = OomWatch::of(std::process::id());
+        Reporter { page: page.ok(), oom, outdated: true, next_write: Instant::now() }
     }
 
     pub fn report_to(&mut self, user: User, core: &Core) -> String {
@@ -45,10 +49,11 @@ impl Reporter {
         let mut status = signed(core.status());
         let whole = to_json(&status);
         if let Some(page) = &mut self.page {
-            let mut text = whole.clone();
+            self.oom.refresh();
+            let mut text = to_json(&(&status, &self.oom));
             while text.len() > Page::CAPACITY && !status.trainers.is_empty() {
                 status.trainers.truncate(status.trainers.len() / 2);
-                text = to_json(&status);
+                text = to_json(&(&status, &self.oom));
             }
             page.write(text.as_bytes());
         }

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::epoll::Epoll;
 use nix::sys::signal::Signal;
+use ringfeed_protocol::cgroup::OomWatch;
 use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{Ending, Failure, FromWorker, StreamId, ToWorker};
 use ringfeed_protocol::outline::Outline;
@@ -21,6 +22,7 @@ use ringfeed_shm::Blob;
 use super::peer::{MESSAGES_PER_TURN, Peer};
 use super::{Daemon, Token};
 use crate::core::{Event, WorkerId};
+use crate::limits::{Purpose, afford};
 
 /// With no worker left, the daemon gives up when each has failed to start this often in a row.
 const MAX_FAILED_STARTS: usize = 4;
@@ -28,6 +30,14 @@ const RETRY: Duration = Duration::from_millis(250);
 
 /// Of each ring of a worker's link. A task of 512 samples with their cells takes 16 KiB.
 const RING_BYTES: usize = 256 << 10;
+
+/// The most workers that trainers may bring in all. Each has a link, which is outside the budget.
+const MAX_GUESTS: usize = 2048;
+
+/// A worker that is out of descriptors cannot say so on its link, so it exits with this.
+pub const EXIT_NO_DESCRIPTORS: i32 = nix::libc::EMFILE;
+
+const KILLED: &str = "was killed by SIGKILL";
 
 pub struct Workers {
     command: Vec<OsString>,
@@ -40,6 +50,7 @@ pub struct Workers {
     peers: BTreeMap<WorkerId, Peer<ToWorker, FromWorker>>,
     /// Those that are being killed for hanging, and for how long they did.
     hung: BTreeMap<WorkerId, Duration>,
+    oom: OomWatch,
     spawned: u64,
     failed_starts: usize,
     not_before: Option<Instant>,
@@ -48,14 +59,36 @@ pub struct Workers {
 struct Process {
     child: Child,
     started: bool,
+    /// Why the daemon killed it.
+    fault: Option<String>,
+}
+
+/// Adds to the words for how a worker ended that it may have been the OOM killer, if so.
+pub fn suspect(oom: &mut OomWatch, how: &mut String) {
+    if how == KILLED
+        && let Some(cause) = oom.blame()
+    {
+        *how = format!("{KILLED} ({cause})");
+    }
 }
 
 fn describe(end: io::Result<ExitStatus>) -> String {
     match end.map(|status| (status.signal().map(Signal::try_from), status)) {
         Ok((Some(Ok(signal)), _)) => format!("was killed by {signal}"),
+        Ok((_, status)) if status.code() == Some(EXIT_NO_DESCRIPTORS) => {
+            "had too many open files (raise the daemon's limit with `ulimit -n`)".into()
+        }
         Ok((_, status)) => format!("ended with {status}"),
         Err(error) => format!("was lost: {error}"),
     }
+}
+
+fn read_index(fd: &OwnedFd) -> Result<Outline, Failure> {
+    let blob = afford(fd, Purpose::Stream).and_then(|()| Blob::map(fd)).map_err(|error| {
+        Failure::Daemon(format!("the daemon cannot take the index: {}", LinkError::from(error)))
+    })?;
+    Outline::read(Arc::new(blob))
+        .ok_or_else(|| Failure::Daemon("a worker made a malformed index".into()))
 }
 
 impl Workers {
@@ -68,6 +101,7 @@ impl Workers {
             guests,
             peers,
             hung,
+            oom: OomWatch::of(std::process::id()),
             spawned: 0,
             failed_starts: 0,
             not_before: None,
@@ -80,6 +114,10 @@ impl Workers {
 
     pub fn peers(&mut self) -> impl Iterator<Item = &mut Peer<ToWorker, FromWorker>> {
         self.peers.values_mut()
+    }
+
+    pub fn unfinished(&self, id: WorkerId) -> Option<(Instant, usize)> {
+        self.peers.get(&id)?.unfinished()
     }
 
     pub fn ids(&self) -> Vec<WorkerId> {
@@ -125,14 +163,15 @@ impl Workers {
     }
 
     fn spawn(&mut self, epoll: &Epoll) -> Result<(), LinkError> {
-        let (id, peer, socket) = self.link(epoll)?;
+        let (id, mut peer, socket) = self.link(epoll)?;
+        peer.is_trusted = true;
         // In a process group of its own, a worker is not ended by Ctrl-C before the daemon is.
         let child = Command::new(&self.command[0])
             .args(&self.command[1..])
             .stdin(socket)
             .process_group(0)
             .spawn()?;
-        self.own.insert(id, Process { child, started: false });
+        self.own.insert(id, Process { child, started: false, fault: None });
         self.peers.insert(id, peer);
         Ok(())
     }
@@ -143,7 +182,12 @@ impl Workers {
         trainer: StreamId,
         epoll: &Epoll,
     ) -> Result<(WorkerId, Arc<OwnedFd>), LinkError> {
+        if self.guests.len() >= MAX_GUESTS {
+            let why = format!("trainers have brought {MAX_GUESTS} workers, which is its limit");
+            return Err(io::Error::other(why).into());
+        }
         let (id, peer, socket) = self.link(epoll)?;
+        afford(&socket, Purpose::Stream)?;
         self.guests.insert(id, trainer);
         self.peers.insert(id, peer);
         Ok((id, Arc::new(socket)))
@@ -191,10 +235,11 @@ impl Daemon {
     pub(super) fn end_worker(&mut self, id: WorkerId, why: &dyn Display) {
         if let Some(&trainer) = self.workers.guests.get(&id) {
             self.cut_off(trainer, &format!("one of the trainer's workers failed: {why}"));
-        } else if let Some(process) = self.workers.own.get(&id)
+        } else if let Some(process) = self.workers.own.get_mut(&id)
             && self.workers.peers.contains_key(&id)
         {
             tracing::warn!("killing worker {}: {why}", process.child.id());
+            process.fault = Some(why.to_string());
             self.workers.kill(id);
         }
     }
@@ -209,7 +254,7 @@ impl Daemon {
 
     fn read_worker(&mut self, id: WorkerId) -> Result<(), LinkError> {
         let Some(peer) = self.workers.peers.get_mut(&id) else { return Ok(()) };
-        peer.link.receiver.read_socket()?;
+        self.quotas.unfinished_reads += u32::from(peer.read()?);
         for _ in 0..MESSAGES_PER_TURN {
             let Some(message) = peer.next()? else { return Ok(()) };
             let event = match message {
@@ -222,12 +267,11 @@ impl Daemon {
                 }
                 FromWorker::Indexed(index, Ok(())) => {
                     let fd = peer.link.receiver.descriptor()?;
-                    let outline = Outline::read(Arc::new(Blob::map(&fd)?));
-                    if self.core.has_asked(id, index) {
+                    let outline = read_index(&fd);
+                    if outline.is_ok() && self.core.has_asked(id, index) {
                         self.indexes.insert(index, Arc::new(fd));
                     }
-                    let unreadable = || Failure::Daemon("a worker made a malformed index".into());
-                    Event::Indexed(id, index, outline.ok_or_else(unreadable))
+                    Event::Indexed(id, index, outline)
                 }
                 FromWorker::Indexed(index, Err(failure)) => Event::Indexed(id, index, Err(failure)),
                 other => Event::FromWorker(id, other),
@@ -244,7 +288,12 @@ impl Daemon {
             .filter_map(|(&id, process)| Some((id, process.child.try_wait().transpose()?)))
             .collect();
         for (id, end) in ended {
-            let how = self.bury(id, describe(end).into());
+            let mut how = describe(end);
+            match self.workers.own.get_mut(&id).and_then(|process| process.fault.take()) {
+                Some(fault) => how = format!("was killed by the daemon ({fault})"),
+                None => suspect(&mut self.workers.oom, &mut how),
+            }
+            let how = self.bury(id, how.into());
             let Some(process) = self.workers.own.remove(&id) else { continue };
             tracing::warn!("worker {} {how}; starting another", process.child.id());
             if !process.started {

@@ -14,15 +14,20 @@ mod sender;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit};
 use ringfeed_shm::ring::{CONTROL_WORDS, Consumer, Corrupt, Producer};
 use ringfeed_shm::{Segment, Words};
 
 pub use receiver::Receiver;
-pub use sender::Sender;
+pub use sender::{Backlog, Sender};
 
 /// The size of the largest message.
 pub const MAX_MESSAGE: usize = 64 << 20;
+
+/// How long to wait after [`LinkError::InFlight`], whose end no event tells of.
+pub const IN_FLIGHT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
@@ -42,10 +47,24 @@ pub enum LinkError {
     Malformed(String),
     #[error(transparent)]
     Corrupt(#[from] Corrupt),
-    #[error("too many open files; raise the limit with `ulimit -n`")]
+    #[error("{}", no_descriptors())]
     NoDescriptors,
+    /// Linux counts the descriptors that a user has sent, until they are received, against the
+    /// sender's limit on open files. The send may be tried again.
+    #[error(
+        "too many descriptors wait unread in sockets; raise the limit on open files with `ulimit -n`"
+    )]
+    InFlight,
     #[error(transparent)]
     Io(io::Error),
+}
+
+fn no_descriptors() -> String {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    format!(
+        "too many open files in process {}, whose limit is {limit}; raise it with `ulimit -n`",
+        std::process::id()
+    )
 }
 
 impl From<io::Error> for LinkError {
@@ -53,6 +72,7 @@ impl From<io::Error> for LinkError {
         match error.kind() {
             io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => LinkError::Closed,
             _ if error.raw_os_error() == Some(nix::libc::EMFILE) => LinkError::NoDescriptors,
+            _ if error.raw_os_error() == Some(nix::libc::ETOOMANYREFS) => LinkError::InFlight,
             _ => LinkError::Io(error),
         }
     }

@@ -32,6 +32,8 @@ pub struct Receiver<M> {
     unclaimed: VecDeque<OwnedFd>,
     /// What came with the latest message.
     descriptor: Option<OwnedFd>,
+    /// False where the peer has no reason to send one.
+    pub takes_descriptors: bool,
     closed: bool,
     scratch: Vec<u8>,
 }
@@ -55,6 +57,7 @@ impl<M: serde::de::DeserializeOwned> Receiver<M> {
             partial: Vec::new(),
             unclaimed: VecDeque::new(),
             descriptor: None,
+            takes_descriptors: true,
             closed: false,
             scratch: Vec::new(),
         }
@@ -94,15 +97,31 @@ impl<M: serde::de::DeserializeOwned> Receiver<M> {
         self.descriptor.take().ok_or_else(|| malformed("its descriptor is missing"))
     }
 
-    /// Reads once from the socket, without waiting. Call it when the socket is readable.
+    /// The bytes so far of a message that has not all arrived.
+    pub fn unfinished(&self) -> usize {
+        self.partial.len()
+    }
+
+    /// Reads once from the socket, without waiting, unless messages from the read before are left.
+    /// Call it when the socket is readable.
     pub fn read_socket(&mut self) -> Result<(), LinkError> {
+        if !self.frames.is_empty() {
+            return Ok(());
+        }
         let mut buffer = [0; 16 << 10];
-        match descriptor::receive(self.socket.as_fd(), &mut buffer, &mut self.unclaimed) {
-            Ok(0) => self.closed = true,
-            Ok(count) => self.partial.extend(&buffer[..count]),
+        match descriptor::receive(self.socket.as_fd(), &mut buffer) {
+            Ok((0, _)) => self.closed = true,
+            Ok((count, fd)) => {
+                self.partial.extend(&buffer[..count]);
+                self.unclaimed.extend(fd);
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => self.closed = true,
             Err(error) => return Err(error.into()),
+        }
+        if self.unclaimed.len() > if self.takes_descriptors { MAX_UNCLAIMED_DESCRIPTORS } else { 0 }
+        {
+            return Err(malformed("it has descriptors that belong to nothing"));
         }
         let mut used = 0;
         while let Some((frame, size)) = Frame::parse(&self.partial[used..])? {
@@ -115,9 +134,6 @@ impl<M: serde::de::DeserializeOwned> Receiver<M> {
         }
         if used > 0 {
             self.partial = self.partial[used..].to_vec();
-        }
-        if self.unclaimed.len() > MAX_UNCLAIMED_DESCRIPTORS {
-            return Err(malformed("it has descriptors that belong to nothing"));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ringfeed_shm::{Words, descriptor, ring::Producer};
 
-use super::{LinkError, MAX_MESSAGE, frame::Frame};
+use super::{IN_FLIGHT_RETRY, LinkError, MAX_MESSAGE, frame::Frame};
 use crate::codec;
 
 #[derive(Debug)]
@@ -25,6 +25,9 @@ pub struct Sender<M> {
     pushed: bool,
     /// Frames that the socket has not taken in full.
     outbox: VecDeque<Unsent>,
+    /// Their bytes in all, and their descriptors in order.
+    bytes: usize,
+    fds: VecDeque<Arc<OwnedFd>>,
     scratch: Vec<u8>,
     message: PhantomData<fn(M)>,
 }
@@ -33,13 +36,32 @@ pub struct Sender<M> {
 struct Unsent {
     bytes: Vec<u8>,
     written: usize,
-    fd: Option<Arc<OwnedFd>>,
+    has_fd: bool,
+}
+
+/// What a sender keeps because its peer has not read what came before.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlog {
+    pub messages: usize,
+    pub bytes: usize,
+    /// Descriptors that are open for no other reason.
+    pub orphans: usize,
 }
 
 impl<M: serde::Serialize> Sender<M> {
     pub(super) fn new(socket: Arc<UnixStream>) -> Sender<M> {
-        let (outbox, scratch) = Default::default();
-        Sender { socket, ring: None, sent: 0, pushed: false, outbox, scratch, message: PhantomData }
+        let (outbox, bytes, fds, scratch) = Default::default();
+        Sender {
+            socket,
+            ring: None,
+            sent: 0,
+            pushed: false,
+            outbox,
+            bytes,
+            fds,
+            scratch,
+            message: PhantomData,
+        }
     }
 
     /// Queues `message`. The peer may not see it before the next [`flush`](Sender::flush).
@@ -76,7 +98,14 @@ impl<M: serde::Serialize> Sender<M> {
     fn frame(&mut self, fd: Option<Arc<OwnedFd>>) {
         let body = &std::mem::take(&mut self.scratch);
         let bytes = Frame { has_descriptor: fd.is_some(), body }.to_bytes();
-        self.outbox.push_back(Unsent { bytes, written: 0, fd });
+        self.bytes += bytes.len();
+        self.outbox.push_back(Unsent { bytes, written: 0, has_fd: fd.is_some() });
+        self.fds.extend(fd);
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let orphans = self.fds.iter().filter(|fd| Arc::strong_count(fd) == 1).count();
+        Backlog { messages: self.outbox.len(), bytes: self.bytes, orphans }
     }
 
     /// Wakes the peer if it sleeps, and writes what the socket takes without waiting. Returns false
@@ -84,16 +113,21 @@ impl<M: serde::Serialize> Sender<M> {
     pub fn flush(&mut self) -> Result<bool, LinkError> {
         if std::mem::take(&mut self.pushed) && self.ring.as_ref().is_some_and(Producer::disarm) {
             let bytes = Frame { has_descriptor: false, body: &[] }.to_bytes();
-            self.outbox.push_back(Unsent { bytes, written: 0, fd: None });
+            self.bytes += bytes.len();
+            self.outbox.push_back(Unsent { bytes, written: 0, has_fd: false });
         }
         while let Some(unsent) = self.outbox.front_mut() {
-            let fd = unsent.fd.as_ref().map(|fd| fd.as_fd());
+            let fd = self.fds.front().filter(|_| unsent.has_fd).map(|fd| fd.as_fd());
             match descriptor::send(self.socket.as_fd(), &unsent.bytes[unsent.written..], fd) {
-                Ok(count) => (unsent.written, unsent.fd) = (unsent.written + count, None),
+                Ok(count) => unsent.written += count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
                 Err(error) => return Err(error.into()),
             }
+            if std::mem::take(&mut unsent.has_fd) {
+                self.fds.pop_front();
+            }
             if unsent.written == unsent.bytes.len() {
+                self.bytes -= unsent.written;
                 self.outbox.pop_front();
             }
         }
@@ -102,14 +136,19 @@ impl<M: serde::Serialize> Sender<M> {
 
     /// Flushes everything, waiting for the socket if need be. The coordinator never does this.
     pub fn flush_all(&mut self) -> Result<(), LinkError> {
-        while !self.flush()? {
+        loop {
+            match self.flush() {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(LinkError::InFlight) => std::thread::sleep(IN_FLIGHT_RETRY),
+                Err(error) => return Err(error),
+            }
             let writable = PollFd::new(self.socket.as_fd(), PollFlags::POLLOUT);
             match poll(&mut [writable], PollTimeout::NONE) {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(error) => return Err(LinkError::Io(error.into())),
             }
         }
-        Ok(())
     }
 
     /// Ends the link for both sides, even if a forked child still holds the socket.

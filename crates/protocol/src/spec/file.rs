@@ -10,7 +10,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::table::suggest;
-use super::{Entry, Key, SpecError, Table};
+use super::{Entry, Key, SpecError, Table, check_depth};
 use crate::printable;
 
 /// Far more than any job needs, so that a data file given by mistake is refused at once.
@@ -124,7 +124,9 @@ impl JobFile {
                 }
             }
         })?;
-        Ok((name, entry.value, Origin { prefix: entry.key, ..self.origin.clone() }))
+        let origin = Origin { prefix: entry.key, ..self.origin.clone() };
+        check_depth(entry.value).map_err(|error| origin.locate(&error))?;
+        Ok((name, entry.value, origin))
     }
 }
 

@@ -4,6 +4,7 @@
 //! `source` and `ops` stay opaque until a worker reads them.
 
 mod batch;
+mod bounds;
 mod error;
 mod fields;
 mod file;
@@ -11,6 +12,7 @@ mod recipe;
 mod stream;
 mod table;
 
+pub use bounds::{MAX_SPEC_BYTES, check_depth, check_size};
 pub use error::{Key, SpecError};
 pub use fields::{LayoutKeys, implied_key};
 pub use file::{JobFile, Origin};
