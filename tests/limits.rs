@@ -281,7 +281,8 @@ fn a_spec_that_is_too_large_or_too_deep_is_refused_at_both_ends() {
 #[test]
 fn loaders_and_their_workers_are_refused_past_their_limits_and_fit_again_later() {
     if getrlimit(Resource::RLIMIT_NOFILE).unwrap().1 < 8192 {
-        return eprintln!("skipped: needs a limit of 8,192 open files");
+        // The test harness would swallow what `eprintln!` prints.
+        return std::io::stderr().write_all(b"skipped: needs 8,192 open files\n").unwrap();
     }
     undisturbed(|daemon, spec| {
         let mut all: Vec<_> = (1..1024).map(|_| invited(daemon, RELAY)).collect();
