@@ -20,6 +20,8 @@ mod error;
 mod launcher;
 mod lease;
 mod loader;
+#[expect(dead_code, reason = "no connection uses it yet")]
+mod postmortem;
 mod relay;
 mod seat;
 mod segments;
