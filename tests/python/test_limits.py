@@ -233,6 +233,8 @@ def test_a_worker_that_the_oom_killer_took_is_named_so_in_the_log(cgroup, serve,
     cgroup.sacrifice(first)
     wait_until(lambda: f"worker {first} was killed by SIGKILL ({OOM});" in daemon.log.read_text())
     assert_whole(daemon.loader(spec))
+    # This brings the status page up to date, so that kill is not blamed for the next death too.
+    daemon.status()
     daemon.process.kill()
     daemon.process.wait()
     assert "has died; this is its last" in command("status", "--socket", daemon.socket).stderr
