@@ -94,9 +94,14 @@ def test_a_daemon_out_of_descriptors_refuses_newcomers_and_serves_the_rest(serve
     with pytest.raises(ringfeed.DaemonError, match=cause):
         crowd()
     with contextlib.ExitStack() as stack:
-        for _ in range(files):
-            stack.enter_context(sockets.socket(sockets.AF_UNIX)).connect(str(daemon.socket))
-        assert cause in command("status", "--socket", daemon.socket).stderr
+
+        def is_full():
+            for _ in range(files):
+                stack.enter_context(sockets.socket(sockets.AF_UNIX)).connect(str(daemon.socket))
+            return cause in command("status", "--socket", daemon.socket).stderr
+
+        # The loader that was refused may give its descriptors back late.
+        wait_until(is_full)
         os.kill(worker, signal.SIGKILL)
         for loader in served * 10:
             assert_whole(loader)
@@ -123,11 +128,10 @@ def test_a_daemon_that_cannot_even_accept_says_why_and_waits(serve, spec):
 def test_a_worker_out_of_descriptors_is_replaced_and_the_log_says_why(serve, spec):
     daemon = serve("--workers", 1)
     (worker,) = daemon.worker_pids(1)
-    loader = daemon.loader(spec | {"prefetch": 1})
+    first = daemon.loader(spec, rank=0, world_size=2)
     resource.prlimit(worker, resource.RLIMIT_NOFILE, (3, 3))
-    with contextlib.suppress(ringfeed.SpecError):
-        daemon.loader(spec, rank=0, world_size=2)
-    assert_whole(loader)
+    # The second rank shares the index, so the worker's next descriptor is the one it is sent.
+    assert_whole(first, daemon.loader(spec, rank=1, world_size=2))
     wait_until(lambda: f"worker {worker} had too many open files" in daemon.log.read_text())
 
 
