@@ -3,6 +3,8 @@
 //! `cargo bench -p ringfeed-data --bench ops -- FOLDER [FILTER]` uses up to 500 of the JPEGs under
 //! FOLDER, and runs the chains whose names contain FILTER.
 
+#![allow(clippy::disallowed_methods)]
+
 #[expect(dead_code)]
 #[path = "../tests/ops/memory.rs"]
 mod memory;

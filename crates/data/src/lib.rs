@@ -1,5 +1,7 @@
 //! The built-in sources and ops: everything that turns an index into a sample.
 
+#![cfg_attr(test, allow(clippy::disallowed_methods))]
+
 mod buffer;
 pub mod foreign;
 mod image;

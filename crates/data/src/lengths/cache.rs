@@ -5,16 +5,16 @@
 
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, SystemTime};
-use std::{fs, thread};
 
 use ringfeed_array::Field;
 use ringfeed_protocol::spec::Recipe;
-use ringfeed_source::Index;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::measure;
 use crate::sources::file::time_to_settle;
+use crate::sources::gate::Gate;
 use crate::sources::report::shown;
 use crate::sources::{Builtin, cache, parallel};
 
@@ -29,15 +29,16 @@ const SHARE: usize = 64;
 /// are stored, `measure` finds them.
 pub fn measured(
     recipe: &Recipe,
-    index: &Index,
     source: &dyn Builtin,
     (ops, fields): (&str, &[Field]),
     folder: Option<&Path>,
     measure: impl FnOnce() -> Result<Vec<u32>, String>,
 ) -> Result<Vec<u32>, String> {
-    let (spec, base) = (recipe.source().value, recipe.base());
-    let name = format!("{:032x}", xxh3_128(format!("{FORMAT} {spec} {ops} {base:?}").as_bytes()));
-    let (len, before) = (source.len() as usize, State::of(source, index));
+    let gate = Gate::of(recipe);
+    let (spec, base, scope) = (recipe.source().value, gate.base(), gate.scope());
+    let name =
+        format!("{:032x}", xxh3_128(format!("{FORMAT} {spec} {ops} {base:?} {scope}").as_bytes()));
+    let (len, before) = (source.len() as usize, State::of(source, &gate));
     let stored = folder.and_then(|folder| cache::read(&folder.join(&name)));
     let stored = stored.as_deref().and_then(|body| body.strip_prefix(&before.digest));
     if let Some(records) =
@@ -47,7 +48,7 @@ pub fn measured(
     }
     thread::sleep(before.settling.unwrap_or_default());
     let records = measure()?;
-    if State::of(source, index).digest != before.digest {
+    if State::of(source, &gate).digest != before.digest {
         return Err("the data changed while it was measured".into());
     }
     if let Some(folder) = folder.filter(|_| before.settling.is_some()) {
@@ -57,7 +58,7 @@ pub fn measured(
         {
             tracing::warn!(
                 "cannot write to {} ({error}), so every attach measures the lengths anew; set \
-                 XDG_CACHE_HOME to a writable folder",
+                 XDG_CACHE_HOME to a writable folder with room",
                 shown(folder)
             );
         }
@@ -65,7 +66,7 @@ pub fn measured(
     Ok(records)
 }
 
-/// A source's index and files, as they are now.
+/// A source's classes and files, as they are now.
 struct State {
     digest: [u8; 16],
     /// How long until any further change would show; `None` if the files' times prove nothing.
@@ -73,19 +74,23 @@ struct State {
 }
 
 impl State {
-    fn of(source: &dyn Builtin, index: &Index) -> State {
+    fn of(source: &dyn Builtin, gate: &Gate) -> State {
         let (mut hasher, mut settling) = (Xxh3::new(), Some(Duration::ZERO));
-        hasher.update((**index).as_ref());
+        // With the paths, these decide the labels.
+        hasher.update(format!("{:?}", source.classes()).as_bytes());
         let mut flush = |paths: &mut Vec<PathBuf>| {
             let shares: Vec<_> = paths.chunks(SHARE).collect();
-            let look =
-                |share: &&[PathBuf]| Ok::<_, ()>(Vec::from_iter(share.iter().map(fs::metadata)));
+            let look = |share: &&[PathBuf]| {
+                Ok::<_, ()>(Vec::from_iter(share.iter().map(|path| gate.metadata(path))))
+            };
             let files = parallel::try_map(&shares, look).unwrap_or_default();
             let now = SystemTime::now();
             for (path, file) in paths.iter().zip(files.into_iter().flatten()) {
                 hasher.update(path.as_os_str().as_bytes());
-                // A missing file fails to load, and then nothing is stored.
-                let Ok(file) = file else { continue };
+                let Ok(file) = file else {
+                    settling = None;
+                    continue;
+                };
                 // The change time moves even where a tool puts the modification time back.
                 let (changed, nanoseconds) = (file.ctime(), file.ctime_nsec());
                 let (inode, size) = (file.ino() as i64, file.size() as i64);

@@ -20,6 +20,7 @@ use ringfeed_source::{Index, Source};
 use self::derive::Facts;
 pub(crate) use self::forked::Forked;
 use self::sizes::Sizes;
+use crate::sources::gate::Gate;
 use crate::{ops, sources};
 
 /// A table that would take more than this part of the memory is not made.
@@ -35,14 +36,14 @@ fn table_with_cache(
     index: &Index,
     cache: Option<&Path>,
 ) -> Result<Option<LengthTable>, SpecError> {
-    let spec = recipe.source().table()?;
-    let mut source = sources::open_table(&spec, index.clone())?;
-    let sizes = Sizes::find(&spec, index, recipe.base())?;
+    let (spec, gate) = (recipe.source().table()?, Gate::of(recipe));
+    let mut source = sources::open_table(&spec, index.clone(), &gate)?;
+    let sizes = Sizes::find(&spec, index, &gate)?;
     table_of(recipe, &mut *source, &sizes, |fields| {
-        let source = sources::open_table(&spec, index.clone()).ok()?;
+        let source = sources::open_table(&spec, index.clone(), &gate).ok()?;
         let ops = recipe.ops().value.to_string();
         let measure = || measure::records(recipe, index, fields, source.len() as usize);
-        cache::measured(recipe, index, &*source, (&ops, fields), cache, measure)
+        cache::measured(recipe, &*source, (&ops, fields), cache, measure)
             .inspect_err(|why| tracing::warn!("{}", no_index(why)))
             .ok()
     })
@@ -55,7 +56,7 @@ pub(crate) fn foreign(
     source: &mut dyn Source,
 ) -> Result<Option<LengthTable>, SpecError> {
     let mut sizes = Sizes::default();
-    sizes.add(&recipe.source().table()?, recipe.base(), 0, source.len())?;
+    sizes.add(&recipe.source().table()?, &Gate::of(recipe), 0, source.len())?;
     table_of(recipe, source, &sizes, |_| None)
 }
 
@@ -113,15 +114,15 @@ pub(crate) fn of_functions(
     ops: Option<&str>,
     forked: &Forked<'_>,
 ) -> Result<LengthTable, String> {
-    let source = recipe.source().table().and_then(|spec| sources::open_table(&spec, index.clone()));
+    let (spec, gate) = (recipe.source().table(), Gate::of(recipe));
+    let source = spec.and_then(|spec| sources::open_table(&spec, index.clone(), &gate));
     let source = source.map_err(|error| error.to_string())?;
     if is_too_large(source.len(), fields) {
         return Err("it would take too much memory".into());
     }
     let folder = ops.and(sources::cache::folder("lengths"));
     let (ops, measure) = (ops.unwrap_or_default(), || forked.records(&*source, fields));
-    let records =
-        cache::measured(recipe, index, &*source, (ops, fields), folder.as_deref(), measure)?;
+    let records = cache::measured(recipe, &*source, (ops, fields), folder.as_deref(), measure)?;
     Ok(measure::table(fields, true, &records))
 }
 

@@ -1,13 +1,12 @@
 //! The `sizes` of a source, and of the sources inside it: the key field's shape in each sample.
 
-use std::path::Path;
-
 use ringfeed_array::Field;
 use ringfeed_protocol::outline::{Extent, LengthTable};
 use ringfeed_protocol::spec::{Key, SpecError, Table};
 use ringfeed_source::{Index, SampleError, Source};
 
 use crate::ops::Origin;
+use crate::sources::gate::Gate;
 use crate::sources::npy::{Array, Integers};
 use crate::sources::report::shown;
 use crate::sources::{members, open_table};
@@ -16,6 +15,7 @@ use crate::sources::{members, open_table};
 struct Claim {
     key: Key,
     array: Array,
+    gate: Gate,
     /// The index of its first sample in the whole source.
     start: u64,
 }
@@ -26,9 +26,9 @@ pub struct Sizes(Vec<Claim>);
 
 impl Sizes {
     /// Reads the files' headers, and refuses what cannot be the sizes of their source.
-    pub fn find(source: &Table, index: &Index, base: &Path) -> Result<Sizes, SpecError> {
+    pub fn find(source: &Table, index: &Index, gate: &Gate) -> Result<Sizes, SpecError> {
         let mut sizes = Sizes::default();
-        sizes.gather(source, index, base, 0)?;
+        sizes.gather(source, index, gate, 0)?;
         Ok(sizes)
     }
 
@@ -37,14 +37,14 @@ impl Sizes {
         &mut self,
         source: &Table,
         index: &Index,
-        base: &Path,
+        gate: &Gate,
         start: u64,
     ) -> Result<u64, SpecError> {
-        let len = open_table(source, index.clone())?.len();
-        self.add(source, base, start, len)?;
+        let len = open_table(source, index.clone(), gate)?.len();
+        self.add(source, gate, start, len)?;
         let mut next = start;
         for (member, index) in members(source, index)? {
-            next += self.gather(&member, &index, base, next)?;
+            next += self.gather(&member, &index, gate, next)?;
         }
         Ok(len)
     }
@@ -53,12 +53,12 @@ impl Sizes {
     pub fn add(
         &mut self,
         source: &Table,
-        base: &Path,
+        gate: &Gate,
         start: u64,
         len: u64,
     ) -> Result<(), SpecError> {
         if let Some(entry) = source.get("sizes") {
-            let array = Array::read("sizes", &entry, base)?;
+            let array = Array::read("sizes", &entry, gate)?;
             let first = &array.parts[0];
             if !first.header.dtype.is_integer() || first.header.row_shape.len() > 1 {
                 let needed = "sizes are integers of shape (samples,) or (samples, axes)";
@@ -71,7 +71,7 @@ impl Sizes {
                     array.files()
                 )));
             }
-            self.0.push(Claim { key: entry.key, array, start });
+            self.0.push(Claim { key: entry.key, array, gate: gate.clone(), start });
         }
         Ok(())
     }
@@ -169,7 +169,8 @@ impl Claim {
         axis: usize,
         mut take: impl FnMut(usize, u32) -> Result<(), String>,
     ) -> Result<(), SpecError> {
-        let mut reader = Integers::open(&self.array).map_err(|error| self.key.error(error))?;
+        let mut reader =
+            Integers::open(&self.array, &self.gate).map_err(|error| self.key.error(error))?;
         let mut start = self.start as usize;
         for (position, part) in self.array.parts.iter().enumerate() {
             let scanned = reader.scan(position, |first, some| {

@@ -163,6 +163,19 @@ fn the_length_index_is_reused_but_never_stale_or_damaged() {
 }
 
 #[test]
+fn a_length_index_is_not_shown_to_a_recipe_that_is_confined() {
+    let (data, decode) = (Data::new(), json!([{"op": "decode_image"}]));
+    let (source, cache) = (data.images("a", &[3]), data.0.path().join("cache"));
+    data.images("secret", &[7]);
+    std::os::unix::fs::symlink("../../secret/class/0000.jpg", data.0.path().join("a/class/1.jpg"))
+        .unwrap();
+    let (mut recipe, index) = data.recipe(&source, &decode, budget());
+    assert_eq!(heights(Ok(table_with_cache(&recipe, &index, Some(&cache)).unwrap())), [3, 7]);
+    recipe.confine(&[data.0.path().join("a").canonicalize().unwrap()]);
+    assert_eq!(table_with_cache(&recipe, &index, Some(&cache)), Ok(None));
+}
+
+#[test]
 fn a_sample_that_fails_leaves_no_table_and_no_file() {
     let data = Data::new();
     let source = data.images("a", &[3; 300]);

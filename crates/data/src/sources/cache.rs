@@ -1,39 +1,48 @@
 //! Files in the user's cache folder. Each starts with a checksum, and a damaged one reads as absent.
 
+#![allow(clippy::disallowed_methods, reason = "the paths are not a spec's")]
+
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::file;
-
 /// Writing a file removes those older than this, so that the cache does not grow for ever.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Where files of one kind are kept, if the user has a home.
 pub fn folder(kind: &str) -> Option<PathBuf> {
+    Some(home()?.join(kind))
+}
+
+/// The folder of all kinds.
+pub fn home() -> Option<PathBuf> {
     // The XDG specification has a relative path ignored.
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("ringfeed").join(kind))
+    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("ringfeed"))
 }
 
 pub fn read(path: &Path) -> Option<Vec<u8>> {
-    let (mut file, mut checksum, mut body) = (file::open(path).ok()?.0, [0; 16], Vec::new());
+    let mut file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    let (mut checksum, mut body) = ([0; 16], Vec::new());
     file.read_exact(&mut checksum).ok()?;
     file.read_to_end(&mut body).ok()?;
     (u128::from_le_bytes(checksum) == xxh3_128(&body)).then_some(body)
 }
 
+/// A failure leaves no file behind. Its error is the system's own, with no path in it.
 pub fn write(folder: &Path, name: &str, body: &[u8]) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     remove_old(folder);
     // Readers see the old file or the new. There is no sync: the checksum catches a torn file.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&xxh3_128(body).to_le_bytes())?;
-    file.write_all(body)?;
+    let create =
+        |path: &Path| fs::File::options().write(true).create_new(true).mode(0o600).open(path);
+    let file = tempfile::Builder::new().make_in(folder, create)?;
+    file.as_file().write_all(&xxh3_128(body).to_le_bytes())?;
+    file.as_file().write_all(body)?;
     file.persist(folder.join(name))?;
     Ok(())
 }

@@ -1,9 +1,7 @@
-//! Opening data files without blocking, and telling whether one has changed.
+//! Telling whether a file has changed.
 
-use std::fs::{File, Metadata};
-use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -39,21 +37,6 @@ impl Stamp {
         } else {
             (self != earlier).then_some("changed")
         }
-    }
-}
-
-/// Opens a regular file for reading, and refuses anything else.
-pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
-    // Without `O_NONBLOCK`, opening a FIFO waits for a writer. Regular files ignore the flag.
-    let file =
-        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_dir() {
-        Err(io::Error::other("it is a folder, not a file"))
-    } else if !metadata.is_file() {
-        Err(io::Error::other("it is a pipe or a device, not a regular file"))
-    } else {
-        Ok((file, Stamp::of(&metadata)))
     }
 }
 

@@ -5,8 +5,11 @@
 //! they all agree even if the data changes meanwhile.
 
 pub mod cache;
+#[cfg(test)]
+mod changes;
 pub mod file;
 mod folder;
+pub mod gate;
 mod join;
 pub mod npy;
 mod order;
@@ -29,6 +32,7 @@ use ringfeed_protocol::spec::{Recipe, SpecError, Table};
 use ringfeed_source::{Index, Source};
 use serde::{Serialize, de::DeserializeOwned};
 
+use self::gate::Gate;
 pub use self::join::members;
 
 /// A source that knows its files, so that what is measured of it can be cached.
@@ -41,15 +45,14 @@ type Opened = Result<Box<dyn Builtin>, SpecError>;
 
 #[derive(Clone)]
 struct Kind {
-    /// Takes the source's table, and the folder at which relative paths start.
-    index: fn(&Table, &Path) -> Result<Vec<u8>, SpecError>,
-    open: fn(&Table, Index) -> Opened,
+    index: fn(&Table, &Gate) -> Result<Vec<u8>, SpecError>,
+    open: fn(&Table, Index, &Gate) -> Opened,
 }
 
 const KINDS: &[(&str, Kind)] = &[
     (
         "command",
-        Kind { index: |table, _| Err(elsewhere(table)), open: |table, _| Err(elsewhere(table)) },
+        Kind { index: |table, _| Err(elsewhere(table)), open: |table, _, _| Err(elsewhere(table)) },
     ),
     ("concat", Kind { index: join::concat, open: join::open }),
     ("image_folder", Kind { index: folder::index, open: folder::open }),
@@ -65,24 +68,24 @@ fn elsewhere(table: &Table) -> SpecError {
 }
 
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
-    index_table(&recipe.source().table()?, recipe.base())
+    index_table(&recipe.source().table()?, &Gate::of(recipe))
 }
 
 pub fn open(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError> {
-    Ok(open_table(&recipe.source().table()?, index)?)
+    Ok(open_table(&recipe.source().table()?, index, &Gate::of(recipe))?)
 }
 
 /// For a mix: each source's length and its weight. The weights add up to 1.
 pub(crate) fn mix(recipe: &Recipe, index: &Index) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
-    join::shares(&recipe.source().table()?, index)
+    join::shares(&recipe.source().table()?, index, &Gate::of(recipe))
 }
 
-fn index_table(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
-    (table.require("kind")?.choice(KINDS)?.index)(table, base)
+fn index_table(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
+    (table.require("kind")?.choice(KINDS)?.index)(table, gate)
 }
 
-pub fn open_table(table: &Table, index: Index) -> Opened {
-    (table.require("kind")?.choice(KINDS)?.open)(table, index)
+pub fn open_table(table: &Table, index: Index, gate: &Gate) -> Opened {
+    (table.require("kind")?.choice(KINDS)?.open)(table, index, gate)
 }
 
 /// Writes the part of an index that does not grow with the number of samples.

@@ -1,12 +1,13 @@
 //! Turning a path, a glob or a list of them into the files that they name.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::ffi::OsString;
+use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 use ringfeed_protocol::spec::{Entry, Key, SpecError};
 
+use super::gate::{Gate, is_refusal, leads_nowhere};
 use super::order::natural;
 use super::report::shown;
 
@@ -21,7 +22,7 @@ pub struct Named {
 
 /// What `entry` names: a list's items as written, and each glob's matches in natural order. The
 /// result is never empty.
-pub fn expand(entry: &Entry, base: &Path) -> Result<Vec<Named>, SpecError> {
+pub fn expand(entry: &Entry, gate: &Gate) -> Result<Vec<Named>, SpecError> {
     let items = if entry.value.is_array() { entry.list()? } else { vec![entry.clone()] };
     if items.is_empty() {
         return Err(entry.error("the list is empty; give at least one path"));
@@ -30,26 +31,25 @@ pub fn expand(entry: &Entry, base: &Path) -> Result<Vec<Named>, SpecError> {
     for item in items {
         let written = item.value.as_str().filter(|text| !text.is_empty());
         let written = written.ok_or_else(|| item.expected("a path or a glob"))?;
-        let (paths, matched) = resolve(written, base).map_err(|message| item.error(message))?;
+        let (paths, matched) = resolve(written, gate).map_err(|message| item.error(message))?;
         found.extend(paths.into_iter().map(|path| Named { path, key: item.key.clone(), matched }));
     }
     Ok(found)
-}
-
-/// Whether `error` means that a path leads nowhere, as opposed to somewhere that cannot be read.
-pub fn leads_nowhere(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        || error.raw_os_error() == Some(libc::ELOOP)
 }
 
 fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
-fn resolve(written: &str, base: &Path) -> Result<(Vec<PathBuf>, bool), String> {
-    let path: PathBuf = base.join(written).components().collect();
-    if exists(&path)? {
-        return Ok((vec![path], false));
+fn resolve(written: &str, gate: &Gate) -> Result<(Vec<PathBuf>, bool), String> {
+    let path: PathBuf = gate.base().join(written).components().collect();
+    match gate.exists(&path) {
+        Ok(true) => return Ok((vec![path], false)),
+        Ok(false) => {}
+        Err(error) => {
+            let name = if is_refusal(&error) { Path::new(written) } else { &path };
+            return Err(format!("cannot read {}: {error}", shown(name)));
+        }
     }
     let hint = if written.starts_with(['~', '$']) {
         "; \"~\" and variables are not expanded, so write the path in full"
@@ -61,7 +61,7 @@ fn resolve(written: &str, base: &Path) -> Result<(Vec<PathBuf>, bool), String> {
     if !is_glob(written) {
         return Err(format!("{} does not exist{hint}", shown(path)));
     }
-    let mut matches = matching(written, base)?;
+    let mut matches = matching(written, gate)?;
     if matches.is_empty() {
         return Err(format!("no file matches {}{hint}", shown(path)));
     }
@@ -70,19 +70,14 @@ fn resolve(written: &str, base: &Path) -> Result<(Vec<PathBuf>, bool), String> {
     Ok((matches, true))
 }
 
-/// A broken link exists, so that it is refused by name and not left out.
-fn exists(path: &Path) -> Result<bool, String> {
-    match path.symlink_metadata() {
-        Ok(_) => Ok(true),
-        Err(error) if leads_nowhere(&error) => Ok(false),
-        Err(error) => Err(format!("cannot read {}: {error}", shown(path))),
-    }
+fn exists(path: &Path, gate: &Gate) -> Result<bool, String> {
+    gate.exists(path).map_err(|error| format!("cannot read {}: {error}", shown(path)))
 }
 
 /// The `glob` crate's own walk is not used, because it leaves out names that are not UTF-8.
-fn matching(glob: &str, base: &Path) -> Result<Vec<PathBuf>, String> {
+fn matching(glob: &str, gate: &Gate) -> Result<Vec<PathBuf>, String> {
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-    let mut paths = vec![base.to_path_buf()];
+    let mut paths = vec![gate.base().to_path_buf()];
     for part in Path::new(glob).iter().map(|part| part.to_string_lossy()).filter(|part| part != ".")
     {
         let pattern = Pattern::new(&part)
@@ -90,31 +85,32 @@ fn matching(glob: &str, base: &Path) -> Result<Vec<PathBuf>, String> {
         let mut next = Vec::new();
         while let Some(folder) = paths.pop() {
             let literal = folder.join(&*part);
-            if exists(&literal)? {
+            // A folder on the way may be above the roots, so only whole paths are looked for.
+            if !is_glob(&part) || exists(&literal, gate)? {
                 next.push(literal);
             } else if part == "**" {
                 // Links are not followed here, so that a loop cannot trap the walk.
-                let below = entries(&folder)?.into_iter().filter(|entry| {
-                    entry.file_type().is_ok_and(|kind| kind.is_dir())
-                        && !entry.file_name().as_encoded_bytes().starts_with(b".")
+                let below = entries(&folder, gate)?.into_iter().filter(|(name, kind)| {
+                    kind.is_dir() && !name.as_encoded_bytes().starts_with(b".")
                 });
-                paths.extend(below.map(|entry| entry.path()));
+                paths.extend(below.map(|(name, _)| folder.join(name)));
                 next.push(folder);
-            } else if is_glob(&part) {
+            } else {
                 let pattern = pattern.as_ref()?;
-                let matches = entries(&folder)?.into_iter().filter(|entry| {
-                    pattern.matches_with(&entry.file_name().to_string_lossy(), options)
-                });
-                next.extend(matches.map(|entry| entry.path()));
+                let names = entries(&folder, gate)?.into_iter().map(|(name, _)| name);
+                let matches =
+                    names.filter(|name| pattern.matches_with(&name.to_string_lossy(), options));
+                next.extend(matches.map(|name| folder.join(name)));
             }
         }
         paths = next;
     }
-    Ok(paths)
+    let found = |path: PathBuf| exists(&path, gate).map(|is| is.then_some(path)).transpose();
+    paths.into_iter().filter_map(found).collect()
 }
 
-fn entries(folder: &Path) -> Result<Vec<fs::DirEntry>, String> {
-    match fs::read_dir(folder).and_then(Iterator::collect) {
+fn entries(folder: &Path, gate: &Gate) -> Result<Vec<(OsString, FileType)>, String> {
+    match gate.entries(folder) {
         Err(error) if leads_nowhere(&error) => Ok(Vec::new()),
         listed => listed.map_err(|error| format!("cannot list {}: {error}", shown(folder))),
     }
@@ -123,6 +119,7 @@ fn entries(folder: &Path) -> Result<Vec<fs::DirEntry>, String> {
 #[cfg(test)]
 mod tests {
     use std::ffi::OsStr;
+    use std::fs;
     use std::os::unix::{ffi::OsStrExt, fs::symlink};
 
     use serde_json::{Value, json};
@@ -140,7 +137,8 @@ mod tests {
         }
         symlink(".", base.join("loop")).unwrap();
         let entry = Entry { key: Key::of(&["path"]), value: &value };
-        let found = expand(&entry, &base).map_err(|e| e.to_string().replace(&shown(&base), "."))?;
+        let found = expand(&entry, &Gate::unconfined(&base))
+            .map_err(|e| e.to_string().replace(&shown(&base), "."))?;
         Ok(found.iter().map(|named| shown(named.path.strip_prefix(&base).unwrap())).collect())
     }
 

@@ -9,6 +9,7 @@ use ringfeed_protocol::spec::{Entry, SpecError, Table};
 use ringfeed_source::{Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
+use super::gate::Gate;
 use super::npy::{Array, Column, Integers, Part, Span};
 use super::report::{Tally, shown};
 use super::starts::Starts;
@@ -25,19 +26,19 @@ struct Summary {
     warnings: Vec<String>,
 }
 
-pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "values", "offsets", "field", "sizes"])?;
     let name = table.or("field", "tokens", Entry::str)?;
     if name.is_empty() {
         return Err(table.key.child("field").error("a field's name cannot be empty"));
     }
     let (values_entry, entry) = (table.require("values")?, table.require("offsets")?);
-    let values = Array::read(name, &values_entry, base)?;
+    let values = Array::read(name, &values_entry, gate)?;
     if values.field().shape.len() == Field::MAX_RANK {
         let (files, limit) = (values.files(), Field::MAX_RANK);
         return Err(values_entry.error(format!("{files} has over {limit} axes; reshape it")));
     }
-    let offsets = Array::read("offsets", &entry, base)?;
+    let offsets = Array::read("offsets", &entry, gate)?;
     let first = &offsets.parts[0];
     if !first.header.dtype.is_integer() || !first.header.row_shape.is_empty() {
         let found = first.describe();
@@ -51,7 +52,7 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
             values.files(),
         )));
     }
-    let mut reader = Integers::open(&offsets).map_err(|error| entry.error(error))?;
+    let mut reader = Integers::open(&offsets, gate).map_err(|error| entry.error(error))?;
     let mut partly_read = Tally::default();
     for (part, pair) in offsets.parts.iter().zip(&values.parts).enumerate() {
         if !check(&mut reader, part, pair).map_err(|error| entry.error(error))? {
@@ -109,7 +110,7 @@ fn check(
     Ok(first.ok_or_else(empty)? == 0 && last == end)
 }
 
-pub fn open(table: &Table, index: Index) -> Opened {
+pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let summary: Summary = decode(table, (*index).as_ref())?;
     let Summary { values, offsets, .. } = &summary;
     let starts = Starts::of(offsets.parts.iter().map(|part| part.header.rows.saturating_sub(1)));
@@ -119,9 +120,9 @@ pub fn open(table: &Table, index: Index) -> Opened {
     Ok(Box::new(Ragged {
         fields: [field],
         starts,
-        offsets: Integers::open(offsets)
+        offsets: Integers::open(offsets, gate)
             .map_err(|error| table.key.child("offsets").error(error))?,
-        values: Column::for_spans(values.parts.clone(), mean_rows as usize)
+        values: Column::for_spans(values.parts.clone(), mean_rows as usize, gate)
             .map_err(|error| table.key.child("values").error(error))?,
         spans: Vec::new(),
         summary,

@@ -12,11 +12,14 @@ use super::testing::{numbers, ragged, save, table};
 use super::*;
 
 fn indexed(folder: &Path, source: &Value) -> Result<Index, String> {
-    Ok(Arc::new(index_table(&table(source), folder).map_err(|error| error.to_string())?))
+    Ok(Arc::new(
+        index_table(&table(source), &Gate::unconfined(folder))
+            .map_err(|error| error.to_string())?,
+    ))
 }
 
 fn opened(folder: &Path, source: &Value) -> Box<dyn Builtin> {
-    open_table(&table(source), indexed(folder, source).unwrap()).unwrap()
+    open_table(&table(source), indexed(folder, source).unwrap(), &Gate::unconfined(folder)).unwrap()
 }
 
 fn refusal(folder: &Path, source: Value) -> String {
@@ -131,7 +134,12 @@ fn a_mix_tells_its_lengths_and_normalised_weights() {
     let temp = tempdir().unwrap();
     let [a, b] = [("a", 2), ("b", 5)].map(|(name, n)| ragged(temp.path(), name, &vec![vec![1]; n]));
     let shares = |source: Value| {
-        join::shares(&table(&source), &indexed(temp.path(), &source).unwrap()).unwrap()
+        join::shares(
+            &table(&source),
+            &indexed(temp.path(), &source).unwrap(),
+            &Gate::unconfined(temp.path()),
+        )
+        .unwrap()
     };
     let weighted = json!({"kind": "mix", "sources": [a, b], "weights": [3, 1]});
     assert_eq!(shares(weighted).unwrap(), [(2, 0.75), (5, 0.25)]);

@@ -7,11 +7,13 @@ use ringfeed_protocol::spec::{Key, SpecError, Table};
 use ringfeed_source::{DType, Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
+use super::file::Stamp;
+use super::gate::Gate;
 use super::npy::{Array, Column, Header, Part, Span};
 use super::paths::{self, Named};
 use super::report::{Tally, shown};
 use super::starts::Starts;
-use super::{Builtin, Opened, decode, encode, file};
+use super::{Builtin, Opened, decode, encode};
 
 #[derive(Serialize, Deserialize)]
 struct Summary {
@@ -28,7 +30,7 @@ impl Summary {
     }
 }
 
-pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "path", "dtype", "length", "stride", "sizes"])?;
     let length = table.require("length")?.int(1..=u32::MAX as usize)?;
     let stride = table.or("stride", length, |stride| stride.int(1..=u32::MAX as usize))?;
@@ -37,7 +39,8 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
         _ => Err(entry.expected("an integer dtype such as \"uint16\"")),
     })?;
     let (path, dtype_key) = (table.require("path")?, table.key.child("dtype"));
-    let parts = paths::expand(&path, base)?.into_iter().map(|file| part(file, dtype, &dtype_key));
+    let parts =
+        paths::expand(&path, gate)?.into_iter().map(|file| part(file, dtype, &dtype_key, gate));
     let array = Array::join("tokens", &path, parts.collect::<Result<_, _>>()?)?;
     let longest = array.parts.iter().map(|part| part.header.rows).max().unwrap_or(0);
     if longest < length as u64 {
@@ -50,17 +53,23 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
 }
 
 /// Reads an `.npy` file's header, or makes one up for a raw file.
-fn part(named: Named, dtype: Option<DType>, dtype_key: &Key) -> Result<Part, SpecError> {
+fn part(
+    named: Named,
+    dtype: Option<DType>,
+    dtype_key: &Key,
+    gate: &Gate,
+) -> Result<Part, SpecError> {
     let (name, key) = (shown(&named.path), named.key.clone());
     let refuse = |why: String| key.error(format!("cannot load {name}: {why}"));
-    let (file, stamp) = file::open(&named.path).map_err(|error| refuse(error.to_string()))?;
+    let (file, metadata) = gate.open(&named.path).map_err(|error| refuse(error.to_string()))?;
+    let stamp = Stamp::of(&metadata);
     let mut lead = [0; 32];
     file.read_at(&mut lead, 0).map_err(|error| refuse(error.to_string()))?;
     // Raw tokens can be any bytes, so only marks too long to occur by chance are heeded.
     let has_header =
         [&b"\x93NUMPY"[..], b"version https://git-lfs"].iter().any(|mark| lead.starts_with(mark));
     if has_header || named.path.extension().is_some_and(|end| end == "npy" || end == "npz") {
-        let part = Part::read(named)?;
+        let part = Part::read(named, gate)?;
         let (found, Header { dtype: stored, row_shape, .. }) = (part.describe(), &part.header);
         if !stored.is_integer() || !row_shape.is_empty() {
             return Err(key.error(format!("{found}, but tokens are integers on one axis")));
@@ -84,13 +93,13 @@ fn part(named: Named, dtype: Option<DType>, dtype_key: &Key) -> Result<Part, Spe
     Ok(Part { path: named.path.into(), stamp, header: Header::raw(dtype, stamp.size as usize) })
 }
 
-pub fn open(table: &Table, index: Index) -> Opened {
+pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let summary: Summary = decode(table, (*index).as_ref())?;
     let Summary { array, length, .. } = &summary;
     Ok(Box::new(Tokens {
         fields: [Field::fixed(&array.name, array.field().dtype, &[*length])],
         starts: Starts::of(array.parts.iter().map(|part| summary.windows(part))),
-        column: Column::for_spans(array.parts.clone(), *length)
+        column: Column::for_spans(array.parts.clone(), *length, gate)
             .map_err(|error| table.key.child("path").error(error))?,
         spans: Vec::new(),
         summary,

@@ -14,6 +14,7 @@ use super::packed::{Packed, pack};
 use super::walk::{self, Class, Filter, Listing};
 use super::witness;
 use crate::sources::cache;
+use crate::sources::gate::Gate;
 use crate::sources::report::shown;
 
 /// Raise the number with any change to the layout, or to which files a walk finds.
@@ -24,35 +25,36 @@ const FORMAT: &[u8] = b"ringfeed listing 1";
 pub fn listing(
     root: &Path,
     filter: &Filter,
+    gate: &Gate,
     cache: Option<&Path>,
     warnings: &mut Vec<String>,
 ) -> Result<Listing, String> {
     let filter_text = serde_json::to_vec(filter).map_err(|error| error.to_string())?;
-    let key = pack(&[FORMAT, root.as_os_str().as_bytes(), &filter_text]);
+    let key = pack(&[FORMAT, root.as_os_str().as_bytes(), &filter_text, gate.scope().as_bytes()]);
     let name = format!("{:032x}", xxh3_128(&key));
-    if let Some(listing) = cache.and_then(|cache| load(&cache.join(&name), &key)) {
+    if let Some(listing) = cache.and_then(|cache| load(&cache.join(&name), &key, gate)) {
         return Ok(listing);
     }
-    let (listing, witnesses) = walk::list(root, filter)?;
+    let (listing, witnesses) = walk::list(root, filter, gate)?;
     let Some(witnesses) = witnesses.finish() else { return Ok(listing) };
     let trouble = match cache {
         Some(cache) => store(cache, &name, &key, &witnesses, &listing)
             .err()
-            .map(|error| format!("cannot write to {} ({})", shown(cache), error.kind())),
+            .map(|error| format!("cannot write to {} ({error})", shown(cache))),
         None => Some("there is no home folder".into()),
     };
     warnings.extend(trouble.map(|trouble| {
-        let mend = "set XDG_CACHE_HOME to a writable folder";
+        let mend = "set XDG_CACHE_HOME to a writable folder with room";
         format!("{trouble}, so every attach lists the images anew; {mend}")
     }));
     Ok(listing)
 }
 
-fn load(path: &Path, key: &[u8]) -> Option<Listing> {
+fn load(path: &Path, key: &[u8], gate: &Gate) -> Option<Listing> {
     let body = cache::read(path)?;
     let sections: Vec<_> = Packed::new(&body).iter().collect();
     let (&[stored_key, witnesses, notes], classes) = sections.split_first_chunk()?;
-    if stored_key != key || !witness::still_hold(witnesses) {
+    if stored_key != key || !witness::still_hold(witnesses, gate) {
         return None;
     }
     let classes = classes.as_chunks().0.iter().map(|&[name, folder, files]| Class {

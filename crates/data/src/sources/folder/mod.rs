@@ -3,6 +3,7 @@
 //! The index is a [`packed`] list: a [`Summary`], and then the files of each of its runs.
 
 mod cache;
+mod edits;
 mod notes;
 mod read;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::notes::{Note, Notes};
 pub use self::read::open;
 use self::walk::{Class, Filter};
+use super::gate::Gate;
 use super::order::sort_as_python;
 use super::paths::{self, Named};
 use super::report::{Tally, shown, text};
@@ -37,6 +39,7 @@ struct Summary {
     classes: Vec<String>,
     runs: Vec<Run>,
     max_file_size: u64,
+    attached: edits::Time,
     warnings: Vec<String>,
 }
 
@@ -49,13 +52,13 @@ struct Run {
     label: usize,
 }
 
-pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
-    index_with_cache(table, base, super::cache::folder("listings").as_deref())
+pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
+    index_with_cache(table, gate, super::cache::folder("listings").as_deref())
 }
 
-fn index_with_cache(
+pub(super) fn index_with_cache(
     table: &Table,
-    base: &Path,
+    gate: &Gate,
     cache: Option<&Path>,
 ) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "path", "classes", "extensions", "max_file_size", "sizes"])?;
@@ -69,9 +72,9 @@ fn index_with_cache(
     };
 
     let (mut found, mut notes, mut warnings) = (Vec::new(), Notes::default(), Vec::new());
-    let roots = roots(&path, base, &mut notes)?;
+    let roots = roots(&path, gate, &mut notes)?;
     for root in &roots {
-        let listing = cache::listing(&root.path, &filter, cache, &mut warnings);
+        let listing = cache::listing(&root.path, &filter, gate, cache, &mut warnings);
         let listing = listing.map_err(|message| root.key.error(message))?;
         if listing.classes.iter().all(|class| class.len() == 0) {
             let wanted = filter.extensions.join(" ");
@@ -99,16 +102,17 @@ fn index_with_cache(
     warnings.dedup();
     warnings.extend(notes.lines());
 
-    let summary = super::encode(&Summary { len, classes, runs, max_file_size, warnings });
+    let attached = edits::now();
+    let summary = super::encode(&Summary { len, classes, runs, max_file_size, attached, warnings });
     let sections = [&summary].into_iter().chain(found.iter().map(|class| &class.files));
     Ok(packed::pack(&sections.map(Vec::as_slice).collect::<Vec<_>>()))
 }
 
 /// The folders that `path` names. A glob may also match files and junk, which are passed over.
-fn roots(path: &Entry, base: &Path, notes: &mut Notes) -> Result<Vec<Named>, SpecError> {
+fn roots(path: &Entry, gate: &Gate, notes: &mut Notes) -> Result<Vec<Named>, SpecError> {
     let (mut roots, mut others) = (Vec::new(), Tally::default());
-    for named in paths::expand(path, base)? {
-        let is_file = named.path.is_file();
+    for named in paths::expand(path, gate)? {
+        let is_file = gate.metadata(&named.path).is_ok_and(|found| found.is_file());
         if named.matched && !is_file && named.path.file_name().is_some_and(walk::is_junk_folder) {
             notes.add(Note::Junk, &named.path);
         } else if named.matched && is_file {

@@ -9,25 +9,27 @@ use std::path::{Path, PathBuf};
 use ringfeed_protocol::spec::Table;
 use ringfeed_source::{DType, Field, Index, Rows, SampleError, Source};
 
-use super::Summary;
 use super::packed::Packed;
-use crate::sources::file::{self, Stamp};
+use super::{Summary, edits};
+use crate::sources::file::Stamp;
+use crate::sources::gate::Gate;
 use crate::sources::report::shown;
 use crate::sources::{Builtin, Opened, decode};
 
 const IMAGE: usize = 0;
 const LABEL: usize = 1;
 
-pub fn open(table: &Table, index: Index) -> Opened {
+pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let summary = decode(table, Packed::new((*index).as_ref()).get(0).unwrap_or_default())?;
     let fields = [Field::bytes("image"), Field::fixed("label", DType::I64, &[])];
-    Ok(Box::new(ImageFolder { fields, summary, index }))
+    Ok(Box::new(ImageFolder { fields, summary, index, gate: gate.clone() }))
 }
 
 struct ImageFolder {
     fields: [Field; 2],
     summary: Summary,
     index: Index,
+    gate: Gate,
 }
 
 impl ImageFolder {
@@ -44,11 +46,20 @@ impl ImageFolder {
     fn read(&self, path: &Path, row: usize, rows: &mut dyn Rows) -> Result<(), SampleError> {
         let say = |why: &dyn Display| format!("cannot read {}: {why}", shown(path));
         let fail = |why: &dyn Display| SampleError::io(say(why));
-        let (mut file, stamp) = file::open(path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound if path.is_symlink() => fail(&"it is a link to nothing"),
+        let (mut file, metadata) = self.gate.open(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound if self.gate.exists(path).unwrap_or(false) => {
+                fail(&"it is a link to nothing")
+            }
             ErrorKind::NotFound => fail(&"the file was removed after the loader attached"),
             _ => fail(&error),
         })?;
+        let edit = edits::since(self.summary.attached, &self.gate, path, (&file, &metadata));
+        if let Some(edit) = edit.map_err(|error| fail(&error))? {
+            return Err(fail(&format_args!(
+                "the file was {edit} after the loader attached; make a new loader to read it"
+            )));
+        }
+        let stamp = Stamp::of(&metadata);
         let (size, limit) = (stamp.size, self.summary.max_file_size);
         if size > limit {
             return Err(SampleError::new(say(&format_args!(

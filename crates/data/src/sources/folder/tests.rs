@@ -39,13 +39,17 @@ impl Tree {
         symlink(target, self.path(name)).unwrap();
     }
 
+    fn gate(&self) -> Gate {
+        Gate::unconfined(self.0.path())
+    }
+
     fn index(&self, source: &Value) -> Result<Vec<u8>, SpecError> {
-        index_with_cache(&table(source), self.0.path(), Some(&self.0.path().join("cache")))
+        index_with_cache(&table(source), &self.gate(), Some(&self.0.path().join("cache")))
     }
 
     fn open(&self) -> Box<dyn Source> {
         let source = json!({"path": "data"});
-        open(&table(&source), Arc::new(self.index(&source).unwrap())).unwrap()
+        open(&table(&source), Arc::new(self.index(&source).unwrap()), &self.gate()).unwrap()
     }
 
     fn samples(&self) -> Vec<String> {
@@ -139,18 +143,30 @@ fn a_file_that_turns_into_a_pipe_does_not_block() {
 fn an_oversized_file_is_a_fault_in_the_data_and_a_missing_one_is_not() {
     let tree = Tree::new(&["a/1.jpg", "a/2.jpg"]);
     let spec = json!({"path": "data", "max_file_size": 3});
-    let mut source = open(&table(&spec), Arc::new(tree.index(&spec).unwrap())).unwrap();
+    let mut source =
+        open(&table(&spec), Arc::new(tree.index(&spec).unwrap()), &tree.gate()).unwrap();
     fs::remove_file(tree.path("a/2.jpg")).unwrap();
     assert_eq!([0, 1].map(|n| load(&mut *source, &[n]).unwrap_err().is_io()), [false, true]);
 }
 
 #[test]
+fn a_new_link_mode_or_neighbour_is_no_change() {
+    let tree = Tree::new(&["a/1.jpg", "b/2.jpg"]);
+    let mut source = tree.open();
+    // Past the tick of the file system's clock in which the loader attached.
+    std::thread::sleep(std::time::Duration::from_millis(30));
+    fs::hard_link(tree.path("a/1.jpg"), tree.path("../backup")).unwrap();
+    fs::set_permissions(tree.path("a/1.jpg"), Permissions::from_mode(0o400)).unwrap();
+    tree.write("b/3.jpg");
+    assert_eq!(load(&mut *source, &[0, 1]).unwrap()[0], b"a/1.jpgb/2.jpg");
+}
+
+#[test]
 fn an_unchanged_folder_is_listed_once() {
     let tree = Tree::new(&["a/1.jpg", "b/c/2.jpg"]);
-    let source = json!({"path": "data"});
-    let first = tree.index(&source).unwrap();
+    let first = tree.samples();
     let written = fs::metadata(tree.cache_file()).unwrap().ino();
-    assert_eq!(tree.index(&source).unwrap(), first);
+    assert_eq!(tree.samples(), first);
     assert_eq!(fs::metadata(tree.cache_file()).unwrap().ino(), written);
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, FileType, Metadata};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
@@ -11,8 +11,8 @@ use super::notes::{Note, Notes};
 use super::packed::{Packed, Packer};
 use super::parallel;
 use super::witness::Witnesses;
+use crate::sources::gate::{Gate, is_lasting, is_refusal, leads_nowhere};
 use crate::sources::order::sort_as_python;
-use crate::sources::paths::leads_nowhere;
 use crate::sources::report::{shown, text};
 
 /// The most ways in which one class may reach one folder. A few folders that all link to each
@@ -80,12 +80,17 @@ pub struct Listing {
     pub notes: Notes,
 }
 
-pub fn list(root: &Path, filter: &Filter) -> Result<(Listing, Witnesses), String> {
-    let real = root.canonicalize().map_err(|error| unreadable(root, error))?;
-    let mut top = Walk::new(filter, Vec::new());
+pub fn list(root: &Path, filter: &Filter, gate: &Gate) -> Result<(Listing, Witnesses), String> {
+    let real = gate.resolve(root).map_err(|error| unreadable(root, error))?;
+    let mut top = Walk::new(filter, gate, Vec::new());
     // A link to a folder above the root leads back to the root, and on the way to its neighbours.
-    top.chain.extend(real.ancestors().skip(1).flat_map(fs::metadata).map(|up| identity(&up)));
-    let metadata = fs::metadata(root).map_err(|error| unreadable(root, error))?;
+    for above in real.ancestors().skip(1) {
+        match gate.metadata(above) {
+            Err(error) if !is_lasting(&error) => return Err(unreadable(root, error)),
+            folder => top.chain.extend(folder.iter().map(identity)),
+        }
+    }
+    let metadata = gate.metadata(root).map_err(|error| unreadable(root, error))?;
     let (loose, mut folders) = top.read(root, &metadata, true)?;
     folders.retain(|(name, _)| {
         let wanted = filter.classes.is_none() || filter.lists(name);
@@ -95,7 +100,7 @@ pub fn list(root: &Path, filter: &Filter) -> Result<(Listing, Witnesses), String
         }
     });
     let walked = parallel::try_map(&folders, |(name, metadata)| {
-        let (mut walk, folder) = (Walk::new(filter, top.chain.clone()), root.join(name));
+        let (mut walk, folder) = (Walk::new(filter, gate, top.chain.clone()), root.join(name));
         let files = walk.class(&folder, metadata)?;
         Ok::<_, String>((Class { name: name.clone(), folder, files }, walk.notes, walk.witnesses))
     })?;
@@ -131,6 +136,7 @@ type Contents = (Vec<OsString>, Vec<(OsString, Metadata)>);
 
 struct Walk<'a> {
     filter: &'a Filter,
+    gate: &'a Gate,
     /// The folders that lead to the one being read, and that one.
     chain: Vec<Identity>,
     notes: Notes,
@@ -138,8 +144,8 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(filter: &'a Filter, chain: Vec<Identity>) -> Walk<'a> {
-        Walk { filter, chain, notes: Notes::default(), witnesses: Witnesses::default() }
+    fn new(filter: &'a Filter, gate: &'a Gate, chain: Vec<Identity>) -> Walk<'a> {
+        Walk { filter, gate, chain, notes: Notes::default(), witnesses: Witnesses::default() }
     }
 
     /// Every image at any depth under `class`.
@@ -173,9 +179,11 @@ impl<'a> Walk<'a> {
         is_root: bool,
     ) -> Result<Contents, String> {
         self.chain.push(identity(metadata));
-        self.witnesses.add_folder(path, metadata);
+        self.witnesses.add_folder(path, metadata, self.gate);
         let (mut images, mut folders) = Contents::default();
-        for (name, kind) in entries(path).map_err(|error| unreadable(path, error))? {
+        let mut entries = self.gate.entries(path).map_err(|error| unreadable(path, error))?;
+        sort_as_python(&mut entries, |(name, _)| name);
+        for (name, kind) in entries {
             let is_image = self.filter.is_image(&name) && !is_junk_file(&name);
             if kind.is_file() && is_image {
                 images.push(name);
@@ -184,8 +192,19 @@ impl<'a> Walk<'a> {
             let child = path.join(&name);
             let is_junk = is_junk_folder(&name) && !(is_root && self.filter.lists(&name));
             let is_image_link = is_image && kind.is_symlink();
-            let target = match (kind.is_dir() || kind.is_symlink()).then(|| fs::metadata(&child)) {
-                Some(Err(error)) if !(leads_nowhere(&error) || is_junk || is_image_link) => {
+            let is_unlisted = is_root && self.filter.classes.is_some() && !self.filter.lists(&name);
+            let target = (kind.is_dir() || kind.is_symlink()).then(|| self.gate.metadata(&child));
+            let target = match target {
+                // What is passed over whatever it is may lie outside the roots.
+                Some(Err(error)) if is_refusal(&error) => {
+                    if is_image || !(is_junk || is_unlisted) {
+                        return Err(unreadable(&child, error));
+                    }
+                    self.notes.add(if is_junk { Note::Junk } else { Note::Unlisted }, child);
+                    continue;
+                }
+                Some(Err(error)) if is_image_link && is_lasting(&error) => None,
+                Some(Err(error)) if is_image_link || !(leads_nowhere(&error) || is_junk) => {
                     return Err(unreadable(&child, error));
                 }
                 target => target.and_then(Result::ok),
@@ -219,16 +238,6 @@ impl<'a> Walk<'a> {
         }
         Ok((images, folders))
     }
-}
-
-fn entries(folder: &Path) -> io::Result<Vec<(OsString, FileType)>> {
-    let entries = fs::read_dir(folder)?.map(|entry| {
-        let entry = entry?;
-        Ok((entry.file_name(), entry.file_type()?))
-    });
-    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
-    sort_as_python(&mut entries, |(name, _)| name);
-    Ok(entries)
 }
 
 /// torchvision sorts a class's folders by their whole paths, so `a-b` comes between `a` and `a/b`.

@@ -4,17 +4,18 @@
 //! as every folder in it, and every link that might become a folder, looks as it did.
 
 use std::ffi::OsStr;
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::Path;
 use std::thread;
 use std::time::SystemTime;
 
-use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
+use nix::sys::statfs::FUSE_SUPER_MAGIC;
 
 use super::packed::{Packed, Packer};
 use super::parallel;
 use crate::sources::file::time_to_settle;
+use crate::sources::gate::{Gate, is_lasting};
 
 /// The paths that one thread checks at a time.
 const SHARE: usize = 64;
@@ -53,12 +54,11 @@ impl Witnesses {
 
     /// Records a folder that is about to be listed. If it has only just changed, this waits until
     /// a further change would get a later time.
-    pub fn add_folder(&mut self, path: &Path, folder: &Metadata) {
+    pub fn add_folder(&mut self, path: &Path, folder: &Metadata, gate: &Gate) {
         self.add(path, Some(folder));
         if self.device.replace(folder.dev()) != Some(folder.dev()) {
             // Mounts of object stores make up their folders' times.
-            self.unreliable |=
-                statfs(path).is_ok_and(|fs| fs.filesystem_type() == FUSE_SUPER_MAGIC);
+            self.unreliable |= !gate.file_system(path).is_ok_and(|kind| kind != FUSE_SUPER_MAGIC);
         }
         match time_to_settle(folder.ctime(), folder.ctime_nsec(), SystemTime::now()) {
             Some(wait) if !self.unreliable => thread::sleep(wait),
@@ -80,10 +80,13 @@ impl Witnesses {
 }
 
 /// Whether every path still looks as it was recorded.
-pub fn still_hold(witnesses: &[u8]) -> bool {
+pub fn still_hold(witnesses: &[u8], gate: &Gate) -> bool {
     let holds = |record: &&[u8]| {
         record.split_first_chunk().is_some_and(|(then, path)| {
-            look(fs::metadata(OsStr::from_bytes(path)).ok().as_ref()) == *then
+            match gate.metadata(OsStr::from_bytes(path).as_ref()) {
+                Err(error) if !is_lasting(&error) => false,
+                target => look(target.ok().as_ref()) == *then,
+            }
         })
     };
     let records: Vec<_> = Packed::new(witnesses).iter().collect();

@@ -6,27 +6,27 @@
 mod fields;
 mod read;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use ringfeed_protocol::spec::{SpecError, Table};
 use ringfeed_source::Index;
 
 pub use self::read::open;
+use super::gate::Gate;
 use super::packed::{self, Packed};
 
-pub fn concat(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+pub fn concat(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "sources", "sizes"])?;
-    index(table, base)
+    index(table, gate)
 }
 
-pub fn mix(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+pub fn mix(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "sources", "weights", "sizes"])?;
     weights(table)?;
-    index(table, base)
+    index(table, gate)
 }
 
-fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     let sources = sources(table)?;
     if let Some(nested) = sources.iter().find(|source| is_mix(source)) {
         return Err(nested.key.child("kind").error(
@@ -40,14 +40,14 @@ fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
         let why = "a command cannot be inside another source; join the data in its program";
         return Err(nested.key.child("kind").error(why));
     }
-    let indexes = sources.iter().map(|source| super::index_table(source, base));
+    let indexes = sources.iter().map(|source| super::index_table(source, gate));
     let indexes = indexes.collect::<Result<Vec<_>, _>>()?;
     let bytes = Arc::new(packed::pack(&indexes.iter().map(Vec::as_slice).collect::<Vec<_>>()));
     drop(indexes);
     // Only opened sources tell their fields and lengths.
     let index: Index = bytes.clone();
-    shares(table, &index)?;
-    open(table, index)?;
+    shares(table, &index, gate)?;
+    open(table, index, gate)?;
     Ok(Arc::unwrap_or_clone(bytes))
 }
 
@@ -106,12 +106,16 @@ fn weights(table: &Table) -> Result<Vec<f64>, SpecError> {
 }
 
 /// For a mix: each source's length and weight.
-pub fn shares(table: &Table, index: &Index) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
+pub fn shares(
+    table: &Table,
+    index: &Index,
+    gate: &Gate,
+) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
     if !is_mix(table) {
         return Ok(None);
     }
     let share = |((source, index), weight): ((Table, Index), f64)| {
-        let len = super::open_table(&source, index)?.len();
+        let len = super::open_table(&source, index, gate)?.len();
         if len == 0 && weight > 0.0 {
             let mend = "remove it, or give it the weight 0";
             return Err(source.key.error(format!("this source has no samples to mix; {mend}")));

@@ -8,6 +8,7 @@ use ringfeed_source::{Field, Index, Rows, SampleError, Source};
 
 use super::fields;
 use crate::buffer::Buffer;
+use crate::sources::gate::Gate;
 use crate::sources::npy::MAX_ROWS;
 use crate::sources::probe::Probe;
 use crate::sources::starts::Starts;
@@ -50,9 +51,9 @@ struct Joined {
     warnings: Vec<String>,
 }
 
-pub fn open(table: &Table, index: Index) -> Opened {
+pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let opened = super::members(table, &index)?.into_iter();
-    let opened = opened.map(|(table, index)| Ok((open_table(&table, index)?, table.key)));
+    let opened = opened.map(|(table, index)| Ok((open_table(&table, index, gate)?, table.key)));
     let (sources, keys): (Vec<_>, Vec<_>) = opened.collect::<Result<_, _>>()?;
     let mut fields = sources[0].fields().to_vec();
     let positions = sources

@@ -3,8 +3,8 @@
 mod spans;
 
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs::File;
+use std::io;
 
 use ringfeed_source::SampleError;
 
@@ -14,7 +14,8 @@ use super::mapping::{self, Mapping};
 use super::readahead::Readahead;
 use super::watch::Watch;
 use super::{Part, convert, copy};
-use crate::sources::file::{self, Stamp};
+use crate::sources::file::Stamp;
+use crate::sources::gate::Gate;
 use crate::sources::report::shown;
 use crate::sources::starts::Starts;
 
@@ -36,6 +37,7 @@ struct Place {
 }
 
 pub struct Column {
+    gate: Gate,
     parts: Vec<Part>,
     /// The rows of each part.
     starts: Starts,
@@ -54,15 +56,20 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn open(parts: Vec<Part>) -> Result<Column, SampleError> {
-        Column::for_spans(parts, 1)
+    pub fn open(parts: Vec<Part>, gate: &Gate) -> Result<Column, SampleError> {
+        Column::for_spans(parts, 1, gate)
     }
 
     /// A column from which about `span_rows` consecutive rows are read at a time.
-    pub fn for_spans(parts: Vec<Part>, span_rows: usize) -> Result<Column, SampleError> {
-        parts.iter().try_for_each(Part::check_path)?;
+    pub fn for_spans(
+        parts: Vec<Part>,
+        span_rows: usize,
+        gate: &Gate,
+    ) -> Result<Column, SampleError> {
+        parts.iter().try_for_each(|part| part.check_path(gate))?;
         let bytes = parts.iter().map(|part| part.stamp.size).fold(0, u64::saturating_add);
         Ok(Column {
+            gate: gate.clone(),
             starts: Starts::of(parts.iter().map(|part| part.header.rows)),
             mappings: parts.iter().map(|_| None).collect(),
             mapped: 0,
@@ -140,11 +147,11 @@ impl Column {
                 self.mapped -=
                     idle.filter_map(|(idle, _)| idle.take()).take(MAX_MAPPED / 8).count();
             }
-            let (mapping, file) = self.parts[part].map()?;
+            let (mapping, file) = self.parts[part].map(&self.gate)?;
             if self.parts.len() > 1 {
                 // Looking at the path after the watch has begun leaves no moment unwatched.
                 let watch = Watch::new(file);
-                self.parts[part].check_path()?;
+                self.parts[part].check_path(&self.gate)?;
                 self.watches[part] = watch;
             }
             let before = self.mappings[part].replace(mapping);
@@ -202,7 +209,7 @@ impl Column {
             // A watch cannot see a folder or a link on the way to its file being swapped. The
             // mapping is still whole then, and every group looks at one path to find that out.
             if position == 0 || !self.watches[part].as_ref().is_some_and(Watch::is_quiet) {
-                self.parts[part].check_path()?;
+                self.parts[part].check_path(&self.gate)?;
             }
             if self.mapping(part).has_failed() {
                 return Err(self.parts[part].error("the file system reported an I/O error"));
@@ -228,17 +235,25 @@ impl Part {
         ))
     }
 
-    fn check(&self, now: Stamp) -> Result<(), SampleError> {
-        now.change_since(&self.stamp).map_or(Ok(()), |change| Err(self.changed(change)))
+    fn check_path(&self, gate: &Gate) -> Result<(), SampleError> {
+        let change =
+            gate.change(self.path.as_ref(), &self.stamp).map_err(|e| self.unreadable(e))?;
+        change.map_or(Ok(()), |change| Err(self.changed(change)))
     }
 
-    fn check_path(&self) -> Result<(), SampleError> {
-        self.check(Stamp::of(&fs::metadata(&self.path).map_err(|error| self.error(error))?))
+    fn unreadable(&self, error: io::Error) -> SampleError {
+        if error.kind() == io::ErrorKind::NotFound {
+            self.changed("removed")
+        } else {
+            self.error(error)
+        }
     }
 
-    fn map(&self) -> Result<(Mapping, File), SampleError> {
-        let (file, stamp) = file::open(Path::new(&self.path)).map_err(|error| self.error(error))?;
-        self.check(stamp)?;
+    fn map(&self, gate: &Gate) -> Result<(Mapping, File), SampleError> {
+        let (file, metadata) = gate.open(self.path.as_ref()).map_err(|e| self.unreadable(e))?;
+        if let Some(change) = Stamp::of(&metadata).change_since(&self.stamp) {
+            return Err(self.changed(change));
+        }
         Ok((Mapping::new(&file, self.header.end).map_err(|error| self.error(error))?, file))
     }
 }

@@ -6,6 +6,7 @@ use ringfeed_source::SampleError;
 use super::column::{Column, Span};
 use super::{Array, Header};
 use crate::buffer::Buffer;
+use crate::sources::gate::Gate;
 
 /// The rows that a scan holds at a time, which stay in the processor's cache.
 const SCAN_ROWS: usize = 16 << 10;
@@ -18,8 +19,8 @@ pub struct Integers {
 
 impl Integers {
     /// The array's dtype is an integer.
-    pub fn open(array: &Array) -> Result<Integers, SampleError> {
-        let column = Column::open(array.parts.clone())?;
+    pub fn open(array: &Array, gate: &Gate) -> Result<Integers, SampleError> {
+        let column = Column::open(array.parts.clone(), gate)?;
         Ok(Integers { column, bytes: Buffer::default(), wide: Vec::new() })
     }
 

@@ -24,7 +24,8 @@ pub use self::column::{Column, Span};
 pub use self::header::Header;
 pub use self::integers::Integers;
 pub use self::readahead::memory;
-use super::file::{self, Stamp};
+use super::file::Stamp;
+use super::gate::Gate;
 use super::paths::{self, Named};
 use super::report::{Tally, shown};
 use super::{Builtin, Opened, decode, encode};
@@ -41,9 +42,10 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn read(Named { path, key, .. }: Named) -> Result<Part, SpecError> {
+    pub fn read(Named { path, key, .. }: Named, gate: &Gate) -> Result<Part, SpecError> {
         let refuse = |why: String| key.error(format!("cannot load {}: {why}", shown(&path)));
-        let (file, stamp) = file::open(&path).map_err(|error| refuse(error.to_string()))?;
+        let (file, metadata) = gate.open(&path).map_err(|error| refuse(error.to_string()))?;
+        let stamp = Stamp::of(&metadata);
         let header = Header::read(&file, stamp.size).map_err(refuse)?;
         Ok(Part { path: path.into(), stamp, header })
     }
@@ -63,8 +65,8 @@ pub struct Array {
 }
 
 impl Array {
-    pub fn read(name: &str, entry: &Entry, base: &Path) -> Result<Array, SpecError> {
-        let parts = paths::expand(entry, base)?.into_iter().map(Part::read);
+    pub fn read(name: &str, entry: &Entry, gate: &Gate) -> Result<Array, SpecError> {
+        let parts = paths::expand(entry, gate)?.into_iter().map(|file| Part::read(file, gate));
         Array::join(name, entry, parts.collect::<Result<_, _>>()?)
     }
 
@@ -108,13 +110,13 @@ impl Array {
     }
 }
 
-pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
+pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "fields", "sizes"])?;
     let fields = table.require("fields")?;
     let example = "a table of fields and their files, such as { x = \"x.npy\" }";
     let mut arrays: Vec<Array> = Vec::new();
     for (name, entry) in fields.table().map_err(|_| fields.expected(example))?.entries() {
-        let array = Array::read(name, &entry, base)?;
+        let array = Array::read(name, &entry, gate)?;
         if let Some(first) = arrays.first().filter(|first| first.rows != array.rows) {
             return Err(entry.error(format!(
                 "there are {} rows in {}, but {} in {}; every field needs one row for each sample",
@@ -132,13 +134,14 @@ pub fn index(table: &Table, base: &Path) -> Result<Vec<u8>, SpecError> {
     Ok(encode(&arrays))
 }
 
-pub fn open(table: &Table, index: Index) -> Opened {
+pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let arrays: Vec<Array> = decode(table, (*index).as_ref())?;
     let overlong = Array::overlong(&arrays);
     let len = arrays.first().map_or(0, |array| array.rows);
     let fields = arrays.iter().map(Array::field).collect();
     let columns = arrays.into_iter().map(|Array { name, parts, .. }| {
-        Column::open(parts).map_err(|error| table.key.child("fields").child(&name).error(error))
+        Column::open(parts, gate)
+            .map_err(|error| table.key.child("fields").child(&name).error(error))
     });
     Ok(Box::new(Npy { len, fields, columns: columns.collect::<Result<_, _>>()?, overlong }))
 }

@@ -53,6 +53,7 @@ impl Readahead {
 }
 
 /// The machine's memory or its container's limit, in bytes.
+#[expect(clippy::disallowed_methods, reason = "the paths are not a spec's")]
 pub fn memory() -> u64 {
     let limits =
         LIMITS.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());

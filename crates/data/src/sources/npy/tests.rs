@@ -33,8 +33,9 @@ fn read_header(bytes: &[u8]) -> Result<Header, String> {
 /// Indexes every file in `folder` as one field, and gives what opens that index.
 fn indexed(folder: &Path) -> impl Fn() -> Opened + use<> {
     let source = json!({"kind": "npy", "fields": {"x": "*"}});
-    let bytes: Index = Arc::new(index(&table(&source), folder).unwrap());
-    move || open(&table(&source), bytes.clone())
+    let gate = Gate::unconfined(folder);
+    let bytes: Index = Arc::new(index(&table(&source), &gate).unwrap());
+    move || open(&table(&source), bytes.clone(), &gate)
 }
 
 /// The elements of `values`, a C-order array, with the first axis varying fastest.
@@ -186,7 +187,7 @@ fn a_file_that_changes_gives_errors_and_never_rows() {
         ("was cut short", &|path| writer(path).set_len(10).unwrap()),
         ("was changed", &|path| writer(path).write_all_at(&[2], 500).unwrap()),
         ("was replaced", &replace),
-        ("No such file", &|path| fs::remove_file(path).unwrap()),
+        ("was removed", &|path| fs::remove_file(path).unwrap()),
     ];
     for (message, change) in changes {
         let folder = tempdir().unwrap();
