@@ -118,3 +118,24 @@ fn a_job_file_is_read_relative_to_its_folder() {
     assert_eq!(loader.next_epoch().filter(Result::is_ok).count(), 3);
     assert_eq!(loader.stats().delivered, 5);
 }
+
+#[test]
+fn a_batchs_state_resumes_after_it_through_json_and_at_another_world_size() {
+    let daemon = Daemon::start();
+    let spec =
+        json!({ "source": daemon.numbered_rows(21, 3), "shuffle": true, "batch": { "size": 4 } });
+    let mut first = daemon.builder(&spec).connect().unwrap();
+    let whole: Vec<Batch> = first.next_epoch().collect::<Result<_, _>>().unwrap();
+    assert_eq!(first.state_dict(), whole[5].state());
+    assert_eq!((first.state_dict().epoch(), first.state_dict().step()), (1, 0));
+
+    let state = serde_json::from_str(&serde_json::to_string(&whole[1].state()).unwrap()).unwrap();
+    let mut second = daemon.builder(&spec).rank(1, 2).connect().unwrap();
+    second.load_state_dict(&state, true).unwrap();
+    let next = second.next_epoch().next().unwrap().unwrap();
+    assert_eq!((next.step(), next.indices()), (2, whole[3].indices()));
+
+    let other = json!({ "source": spec["source"], "batch": { "size": 4 } });
+    let refused = daemon.builder(&other).connect().unwrap().load_state_dict(&state, true);
+    assert!(matches!(refused, Err(Error::Spec(why)) if why.contains("shuffle was true")));
+}

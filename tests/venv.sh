@@ -8,6 +8,8 @@ if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
     cp tests/requirements.txt "$venv/requirements.txt"
 fi
 source "$venv/bin/activate"
+# Most tests start a Python process, and importing torch without cached bytecode takes seconds.
+unset PYTHONDONTWRITEBYTECODE
 
 # Builds the wheel, and makes `import ringfeed` and the `ringfeed` command use it. It is installed
 # inside this checkout, so that checkouts do not replace each other's.

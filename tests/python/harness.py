@@ -41,6 +41,19 @@ def is_alive(pid):
         return False
 
 
+def own_workers(daemon, count):
+    def pids():
+        found = [w["pid"] for trainer in daemon.status()["trainers"] for w in trainer["workers"]]
+        return len(found) == count and all(found) and found
+
+    return wait_until(pids)
+
+
+def parent(pid):
+    with open(f"/proc/{pid}/stat") as stat:
+        return int(stat.read().rpartition(")")[2].split()[1])
+
+
 def rings(pid="self"):
     """The address ranges at which a process has mapped rings."""
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()

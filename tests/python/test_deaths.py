@@ -65,7 +65,7 @@ def test_a_killed_trainer_frees_its_memory_though_its_child_has_the_socket(serve
 def test_a_killed_daemon_leaves_an_error_and_a_page_that_the_next_start_sweeps(serve, spec):
     daemon = serve("--workers", 2)
     workers, page = daemon.worker_pids(2), page_of(daemon)
-    batches = iter(daemon.loader(spec))
+    batches = iter(daemon.loader(spec, timeout=0))
     held = next(batches)
     os.kill(workers[0], signal.SIGSTOP)
     daemon.process.kill()
@@ -86,7 +86,13 @@ def test_a_killed_daemon_leaves_an_error_and_a_page_that_the_next_start_sweeps(s
 @pytest.mark.parametrize("how", ["stop", signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_stopped_daemon_tells_its_trainers_and_leaves_nothing(serve, spec, how):
     daemon = serve("--workers", 2)
-    workers, page, batches = daemon.worker_pids(2), page_of(daemon), daemon.loader(spec)
+    # After the other signals a service manager may start it again, so trainers wait.
+    timeout = 999 if how in ("stop", signal.SIGINT) else 0
+    workers, page, batches = (
+        daemon.worker_pids(2),
+        page_of(daemon),
+        daemon.loader(spec, timeout=timeout),
+    )
     if how == "stop":
         assert command("stop", "--socket", daemon.socket).returncode == 0
     else:

@@ -15,7 +15,7 @@ import torch
 from torch.utils import data
 
 import ringfeed
-from harness import is_alive, python, rings, wait_until
+from harness import is_alive, own_workers, parent, python, rings, wait_until
 from torch_data import Made, Stream, assert_same, block, draws
 
 
@@ -183,19 +183,6 @@ def test_a_crash_in_an_iterable_or_at_the_start_is_named(dropin):
         list(dropin(Made(int), worker_init_fn=lambda _: os.abort()))
 
 
-def own_workers(daemon, count):
-    def pids():
-        found = [w["pid"] for trainer in daemon.status()["trainers"] for w in trainer["workers"]]
-        return len(found) == count and all(found) and found
-
-    return wait_until(pids)
-
-
-def parent(pid):
-    with open(f"/proc/{pid}/stat") as stat:
-        return int(stat.read().rpartition(")")[2].split()[1])
-
-
 def test_killed_workers_change_no_byte_with_a_seed(serve):
     daemon = serve("--workers", 1)
     loader = ringfeed.DataLoader(
@@ -334,13 +321,3 @@ def test_workers_survive_ctrl_c_and_die_with_their_trainer(serve):
         assert trainer.stderr.read() == ""
     wait_until(lambda: not any(map(is_alive, pids)))
     wait_until(lambda: daemon.status()["memory"]["used_bytes"] == 0)
-
-
-def test_a_killed_template_takes_its_workers_and_gives_an_error(serve):
-    daemon = serve("--workers", 1)
-    loop = iter(ringfeed.DataLoader(Made(int, 999), num_workers=2, socket=daemon.socket))
-    pids = own_workers(daemon, 2)
-    os.kill(parent(pids[0]), signal.SIGKILL)
-    wait_until(lambda: not any(map(is_alive, pids)))
-    with pytest.raises(ringfeed.DaemonError, match="runs the trainer's workers"):
-        list(loop)

@@ -246,7 +246,9 @@ def test_a_worker_that_the_oom_killer_took_is_named_so_in_the_log(cgroup, serve,
 
 def test_a_daemon_that_the_oom_killer_took_is_named_so(cgroup, serve, spec):
     daemon = serve("--workers", 1, wrapper=cgroup.wrapper)
-    daemon.worker_pids(1)
+    loader = daemon.loader(spec | {"prefetch": 2}, timeout=0)
     cgroup.sacrifice(daemon.process.pid)
     assert daemon.process.wait() == -signal.SIGKILL
+    with pytest.raises(ringfeed.DaemonError, match=f"has died, {OOM}"):
+        list(loader)
     assert f"has died, {OOM}; this is" in command("status", "--socket", daemon.socket).stderr

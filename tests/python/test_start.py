@@ -206,13 +206,13 @@ def test_a_daemon_that_no_trainer_ever_uses_leaves_too(serve):
     assert serve("--idle", 1, "--workers", 1).process.wait(30) == 0
 
 
-def test_a_killed_daemon_s_log_is_named_and_its_socket_taken_over(spec, runtime):
+def test_a_killed_daemon_s_log_is_named_and_its_socket_taken_over(spec, runtime, caplog):
     loader = ringfeed.Loader(spec)
     pid = status()["pid"]
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not is_alive(pid))
-    with pytest.raises(ringfeed.DaemonError, match=f"has died.*{log_of(runtime)}"):
-        [list(loader) for _ in range(1000)]
+    wait_until(lambda: list(loader) and "has died" in caplog.text)
+    assert str(log_of(runtime)) in caplog.text
     assert len(list(runtime.glob("*.sock"))) == 1
     assert read(spec) == ALL
     assert status()["pid"] != pid

@@ -39,6 +39,19 @@ class Stream(data.IterableDataset):
         return map(self.make, range(100 * seat, 100 * seat + self.count - 7 * seat))
 
 
+class Shuffled(data.IterableDataset):
+    """Each worker shuffles its part with a global generator, and draws from another all along."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        info = data.get_worker_info()
+        order = [1000 * (info.id if info else 0) + at for at in range(self.count)]
+        random.shuffle(order)
+        return ((index, np.random.rand()) for index in order)
+
+
 def block(index, *shape):
     return torch.arange(int(np.prod(shape))).reshape(shape) + 1000 * index
 

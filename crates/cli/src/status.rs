@@ -64,6 +64,10 @@ fn show(status: &Status) -> Result {
             100.0 * trainer.padding_share,
             printable(&trainer.job),
         ))?;
+        if trainer.failed > 0 || !trainer.failed_keys.is_empty() {
+            let keys = printable(&trainer.failed_keys.join(", "));
+            say(format!("{:17}failed {}: {keys}", "", trainer.failed))?;
+        }
         let reasons = serde_json::to_value(trainer.dropped_by)?;
         let mut reasons = reasons.as_object().into_iter().flatten().filter(|(_, n)| **n != 0);
         reasons.try_for_each(|(why, count)| say(format!("{:17}dropped {count}: {why}", "")))

@@ -11,8 +11,8 @@ use ringfeed_protocol::message::Place;
 use ringfeed_protocol::printable;
 use ringfeed_shm::Segment;
 
-use crate::Error;
 use crate::lease::Hold;
+use crate::{Error, State};
 
 /// One step's samples. It never changes, and its slot returns to the ring when it is dropped.
 #[derive(Debug)]
@@ -20,6 +20,7 @@ pub struct Batch {
     header: Header,
     outputs: Arc<[Output]>,
     epoch: u64,
+    state: State,
     /// The slot's first byte, which `memory` keeps alive. Every column lies inside the slot.
     start: *mut u8,
     memory: Memory,
@@ -58,15 +59,16 @@ impl Batch {
     pub(crate) fn in_slot(
         segment: Arc<Segment>,
         place: Place,
-        hold: impl Into<Arc<Hold>>,
+        hold: Arc<Hold>,
         outputs: &Arc<[Output]>,
         epoch: u64,
+        state: State,
     ) -> Option<Batch> {
         let start = segment.pointer(&place.range()).filter(|at| at.addr().is_multiple_of(ALIGN))?;
         // SAFETY: the daemon does not write to a slot between publishing it and its release.
         let header = Header::read(unsafe { segment.bytes(place.range()) }?, outputs)?;
         let outputs = Arc::clone(outputs);
-        Some(Batch { header, outputs, epoch, start, memory: Memory::Slot(segment, hold.into()) })
+        Some(Batch { header, outputs, epoch, state, start, memory: Memory::Slot(segment, hold) })
     }
 
     /// The same batch in memory of its own, with its slot released.
@@ -102,6 +104,11 @@ impl Batch {
     /// Its number in its epoch, from 0.
     pub fn step(&self) -> u64 {
         self.header.step
+    }
+
+    /// Resumes after this batch. A chunk that is not its step's last resumes with the step's first.
+    pub fn state(&self) -> State {
+        self.state.clone()
     }
 
     /// Which source of a mix each of [`indices`](Batch::indices) is from; 0 for any other source.

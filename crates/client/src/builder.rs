@@ -8,10 +8,16 @@ use ringfeed_plan::Rank;
 use ringfeed_protocol::message::{Attach, SpecText};
 use ringfeed_protocol::socket::SocketPath;
 
-use crate::connection::{Connection, Patience};
+use crate::attachment::{Approach, HirePython};
+use crate::connection::Patience;
 use crate::relay::Relay;
+use crate::request::Request;
 use crate::sponsor::Invitation;
 use crate::{Error, Loader, Spec, launcher};
+
+pub(crate) fn no_python(_: Invitation) -> Result<(), Error> {
+    Err(Error::Spec("the op \"python\" needs a Python trainer, whose workers run it".into()))
+}
 
 /// Made by [`Loader::builder`].
 #[derive(Clone, Debug)]
@@ -46,28 +52,25 @@ impl Builder {
         Builder { socket: Some(path.into()), ..self }
     }
 
-    /// How long to wait for the daemon to appear and to answer; a minute by default. It does not
-    /// limit indexing, or a slow batch.
+    /// How long to wait for the daemon to appear and to answer, at the start and after it has
+    /// died; a minute by default. It does not limit indexing, or a slow batch.
     pub fn timeout(self, timeout: Duration) -> Builder {
         Builder { timeout, ..self }
     }
 
     /// Attaches to the daemon, which opens the data and starts on the first epoch.
     pub fn connect(self) -> Result<Loader, Error> {
-        let why = "the op \"python\" needs a Python trainer, whose workers run it";
-        self.connect_with(&mut Patience::endless(), &mut |_| Err(Error::Spec(why.into())))
+        self.connect_with(&mut Patience::endless(), &mut no_python)
     }
 
-    /// `hire_python` starts the workers for a spec that has a `python` op.
     #[doc(hidden)]
     pub fn connect_with(
         self,
         patience: &mut Patience<'_>,
-        hire_python: &mut dyn FnMut(Invitation) -> Result<(), Error>,
+        hire: HirePython<'_>,
     ) -> Result<Loader, Error> {
-        let timeout = self.timeout;
-        let (connection, rank, from) = self.open(patience)?;
-        Loader::attach(connection, rank, from, timeout, patience, hire_python)
+        let (approach, from) = self.settle()?;
+        Ok(Loader::new(approach.attach(patience, hire)?, approach, from))
     }
 
     /// For a relay whose trainer usually has `depth` requests open.
@@ -79,11 +82,11 @@ impl Builder {
     /// Returns the relay with the socket for its crew's sponsor.
     #[doc(hidden)]
     pub fn connect_relay(self, patience: &mut Patience<'_>) -> Result<(Relay, OwnedFd), Error> {
-        Relay::attach(self.open(patience)?.0, patience)
+        Relay::attach(self.settle()?.0.request, patience)
     }
 
-    /// Also returns the rank, and where it was found.
-    fn open(self, patience: &mut Patience<'_>) -> Result<(Connection, Rank, String), Error> {
+    /// Also returns where the rank was found.
+    fn settle(self) -> Result<(Approach, String), Error> {
         let (index, world_size, from) = match self.rank {
             Some((rank, world_size)) => (rank, world_size, "the arguments".into()),
             None => launcher::rank()?.unwrap_or((0, 1, "the default".into())),
@@ -94,8 +97,7 @@ impl Builder {
         let socket = SocketPath::find(self.socket).map_err(Error::Daemon)?;
         let job = self.job.unwrap_or_else(launcher::job);
         let attach = Attach { spec: self.spec.text, rank: index, world_size, job };
-        let mut connection = Connection::open(socket, attach, self.timeout, patience)?;
-        connection.origin = self.spec.origin;
-        Ok((connection, rank, from))
+        let request = Request { socket, attach, origin: self.spec.origin, timeout: self.timeout };
+        Ok((Approach { request, rank, lost: None }, from))
     }
 }

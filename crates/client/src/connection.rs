@@ -13,9 +13,10 @@ use ringfeed_protocol::spec::Origin;
 
 use crate::Error;
 use crate::lease::Outbox;
+use crate::postmortem::Postmortem;
 use crate::start::start;
 
-const RETRY: Duration = Duration::from_millis(10);
+pub const RETRY: Duration = Duration::from_millis(10);
 
 /// A daemon that has to be started gets this long, even with a timeout of zero.
 const TIME_TO_START: Duration = Duration::from_secs(2);
@@ -46,11 +47,14 @@ impl<'a> Patience<'a> {
 #[derive(Debug)]
 pub struct Connection {
     socket: SocketPath,
+    postmortem: Postmortem,
     pub receiver: Receiver<ToTrainer>,
     pub outbox: Arc<Outbox>,
     pub origin: Option<Origin>,
     /// Why the connection is over, once it is.
     ended: Option<Error>,
+    /// Whether another daemon, or another connection, may mend that.
+    is_lost: bool,
 }
 
 /// Where to read what became of the daemon.
@@ -64,15 +68,19 @@ fn see_log(socket: &SocketPath) -> String {
     }
 }
 
+fn died(socket: &SocketPath, cause: &str) -> Error {
+    Error::Daemon(format!("the daemon at {socket} has died{cause}; {}", see_log(socket)))
+}
+
 fn explain(socket: &SocketPath, error: &LinkError) -> Error {
-    Error::Daemon(match error {
-        LinkError::Closed => format!("the daemon at {socket} has died; {}", see_log(socket)),
-        other => format!("cannot talk to the daemon at {socket}: {other}"),
-    })
+    match error {
+        LinkError::Closed => died(socket, ""),
+        other => Error::Daemon(format!("cannot talk to the daemon at {socket}: {other}")),
+    }
 }
 
 /// How one try to attach went wrong.
-enum Miss {
+pub enum Miss {
     /// The daemon ended before it had taken the trainer on, as an idle one may at any moment.
     Left(Error),
     Failed(Error),
@@ -177,21 +185,30 @@ impl Connection {
         attach: Attach,
         timeout: Duration,
         patience: &mut Patience<'_>,
-    ) -> Result<Connection, Error> {
+    ) -> Result<Connection, Miss> {
         let limit = if socket.named { timeout } else { timeout.max(TIME_TO_START) };
         let clock = Clock { start: Instant::now(), limit };
         let request = FromTrainer::Attach(attach);
-        let link = loop {
-            let mut link = Link::new(reach(&socket, clock, patience)?);
+        let (link, postmortem) = loop {
+            let stream = reach(&socket, clock, patience)?;
+            let (postmortem, mut link) = (Postmortem::prepare(&stream), Link::new(stream));
             match greet(&socket, &mut link, &request, clock, patience) {
-                Ok(()) => break link,
+                Ok(()) => break (link, postmortem),
                 Err(Miss::Left(_)) if !socket.named && !clock.is_up() => std::thread::sleep(RETRY),
-                Err(Miss::Left(error) | Miss::Failed(error)) => return Err(error),
+                Err(miss) => return Err(miss),
             }
             patience.check()?;
         };
         let outbox = Arc::new(Outbox::new(link.sender));
-        Ok(Connection { socket, receiver: link.receiver, outbox, origin: None, ended: None })
+        Ok(Connection {
+            socket,
+            postmortem,
+            receiver: link.receiver,
+            outbox,
+            origin: None,
+            ended: None,
+            is_lost: false,
+        })
     }
 
     pub fn try_recv(&mut self) -> Result<Option<ToTrainer>, Error> {
@@ -234,7 +251,18 @@ impl Connection {
         self.ended.get_or_insert(error).clone()
     }
 
+    /// Why it ended, if attaching again may help.
+    pub fn loss(&self) -> Option<&Error> {
+        self.ended.as_ref().filter(|_| self.is_lost && self.outbox.is_in_own_process())
+    }
+
+    /// Says why attaching again did not help.
+    pub fn give_up(&mut self, error: Error) {
+        (self.ended, self.is_lost) = (Some(error), false);
+    }
+
     pub fn close(&mut self) {
+        self.ended.take_if(|_| std::mem::take(&mut self.is_lost));
         self.end(Error::Daemon("the loader is closed".into()));
         // Segments that were sent and never received are kept alive by the socket's queue.
         while self.outbox.is_in_own_process()
@@ -243,11 +271,16 @@ impl Connection {
     }
 
     pub fn fail(&mut self, error: &LinkError) -> Error {
-        self.end(explain(&self.socket, error))
+        self.is_lost |= self.ended.is_none() && matches!(error, LinkError::Closed);
+        self.end(match error {
+            LinkError::Closed => died(&self.socket, &self.postmortem.cause()),
+            other => explain(&self.socket, other),
+        })
     }
 
     /// Ends the connection over a message that is not the one that was due.
     pub fn unexpected(&mut self, message: ToTrainer) -> Error {
+        self.is_lost |= self.ended.is_none() && matches!(message, ToTrainer::Interrupted(_));
         self.end(unexpected(&self.socket, message, self.origin.as_ref()))
     }
 }

@@ -8,7 +8,7 @@ use ringfeed_protocol::spec::{Origin, SpecError};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The spec is wrong, or the data that it names cannot be opened.
+    /// The spec is wrong, the data that it names cannot be opened, or a state is from others.
     #[error("{0}")]
     Spec(String),
     /// A sample cannot be loaded, so its batch is missing. The loader can go on with the next.

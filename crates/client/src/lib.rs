@@ -13,22 +13,25 @@
 //! # }
 //! ```
 
+mod attachment;
 mod batch;
 mod builder;
 mod connection;
+mod course;
 mod error;
 mod launcher;
 mod lease;
 mod loader;
-#[expect(dead_code, reason = "no connection uses it yet")]
 mod postmortem;
 mod relay;
+mod request;
 mod seat;
 mod segments;
 pub mod source;
 mod spec;
 mod sponsor;
 mod start;
+mod state;
 mod stats;
 
 pub use batch::Batch;
@@ -37,6 +40,7 @@ pub use error::Error;
 pub use loader::{Epoch, Loader};
 pub use ringfeed_array::{DType, Element};
 pub use spec::Spec;
+pub use state::State;
 pub use stats::{DroppedBy, Stats};
 pub use {half, ndarray};
 
@@ -49,6 +53,7 @@ pub mod internal {
     pub use ringfeed_protocol::message::Ending;
     pub use ringfeed_protocol::spec::Crew;
 
+    pub use crate::attachment::Approach;
     pub use crate::batch::RawColumn;
     pub use crate::connection::Patience;
     pub use crate::relay::{Answer, Parcel, Relay};

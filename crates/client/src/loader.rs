@@ -1,58 +1,50 @@
 //! The loader: one rank's batches, epoch after epoch.
 
-use std::fmt::Debug;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ringfeed_plan::Rank;
-use ringfeed_protocol::form::{self, Output};
+use ringfeed_plan::Mark;
+use ringfeed_protocol::form::Output;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Delivery, Description, FromTrainer, Ready, ToTrainer};
-use ringfeed_protocol::outline::Outline;
-use ringfeed_protocol::planning::{Count, Planning};
-use ringfeed_protocol::printable;
-use ringfeed_protocol::spec::{Crew, StreamSpec};
-use ringfeed_shm::Blob;
+use ringfeed_protocol::message::{Delivery, Progress, Ready, Skips};
+use ringfeed_protocol::planning::Count;
+use ringfeed_protocol::{printable, state};
 
-use crate::connection::{Connection, Patience};
+use crate::attachment::{Approach, Attachment};
+use crate::builder::no_python;
+use crate::connection::Patience;
+use crate::course::{Course, Point, start_of};
 use crate::lease::Hold;
-use crate::segments::Segments;
-use crate::sponsor::Invitation;
-use crate::{Batch, Builder, Error, Spec, Stats};
+use crate::request::Losses;
+use crate::{Batch, Builder, Error, Spec, State, Stats};
+
+/// The most keys of bad samples that a loader remembers.
+const MAX_FAILED_KEYS: usize = 10_000;
 
 /// One trainer's stream of batches. Dropping it detaches from the daemon; its batches stay valid.
 #[derive(Debug)]
 pub struct Loader {
-    connection: Connection,
-    /// The workers that it brought. They are dropped after the connection, which tells them to end.
-    crew: Option<Box<dyn Debug + Send + Sync>>,
-    rank: (Rank, String),
-    outputs: Arc<[Output]>,
-    classes: Vec<String>,
-    warnings: Vec<String>,
-    planning: Planning,
+    attachment: Attachment,
+    approach: Approach,
+    losses: Losses,
+    rank_from: String,
     /// The latest epoch that was counted, which can take long.
-    counted: Mutex<Option<(u64, Count)>>,
-    segments: Segments,
-    /// The epoch that the next loop starts, and that of the loop under way.
-    next_epoch: u64,
-    current: Option<u64>,
-    /// The same, until its iterator has said that it is over.
-    looping: Option<u64>,
-    /// Goes up whenever a loop starts or is cut short.
-    loops: u64,
-    /// The epoch of the next item that the daemon will send, and whether that is its first.
-    position: (u64, bool),
-    seeks: u64,
-    /// Batches that the daemon has sent, and how many it had when it was last told so.
-    seen: u64,
-    told: u64,
-    /// The next item, if `peek` has read it.
-    ahead: Option<(Ready, Arc<Hold>)>,
+    counted: Mutex<Option<(Point, Count)>>,
+    course: Course,
+    /// Of the next item that the daemon will send, and whether none has come since it got there.
+    position: (u64, Progress),
+    is_fresh: bool,
+    /// In the loop under way.
+    skips: u64,
+    failed_keys: BTreeSet<String>,
+    /// Warnings that Python has yet to log. Rust trainers get them through `tracing`.
+    news: Option<Vec<String>>,
     stats: Stats,
 }
 
-/// The batches of one epoch. It goes on after a batch that failed, and ends if the daemon is lost.
+/// The batches of one epoch. It goes on after a batch that failed, and ends if the daemon is lost
+/// for good.
 #[derive(Debug)]
 pub struct Epoch<'a> {
     loader: &'a mut Loader,
@@ -67,7 +59,15 @@ impl Iterator for Epoch<'_> {
             self.loader.start_epoch();
         }
         while self.loader.is_in_epoch() {
-            if let Some(next) = self.loader.poll(None).transpose() {
+            let next = match self.loader.approach() {
+                None => self.loader.poll(None),
+                Some(approach) => {
+                    let start = Instant::now();
+                    let found = approach.attach(&mut Patience::endless(), &mut no_python);
+                    self.loader.go_on(found, start.elapsed()).map(|()| None)
+                }
+            };
+            if let Some(next) = next.transpose() {
                 return Some(next);
             }
         }
@@ -76,82 +76,27 @@ impl Iterator for Epoch<'_> {
     }
 }
 
-/// The form of the batches and their plan, worked out as the daemon has.
-fn understand(
-    spec: &str,
-    description: &Description,
-    index: Blob,
-    rank: Rank,
-) -> Option<(Vec<Output>, Planning)> {
-    let spec = StreamSpec::parse(&serde_json::from_str(spec).ok()?, "/".into()).ok()?;
-    let keys = spec.layout_keys(&description.fields).ok()?;
-    let outputs = form::outputs(&spec, &description.fields, &keys);
-    let outline = Outline::read(Arc::new(index))?;
-    Some((outputs, Planning::new(&spec, description, keys.key, outline, rank)))
-}
-
 impl Loader {
     pub fn builder(spec: Spec) -> Builder {
         Builder::new(spec)
     }
 
-    pub(crate) fn attach(
-        mut connection: Connection,
-        rank: Rank,
-        rank_from: String,
-        timeout: Duration,
-        patience: &mut Patience<'_>,
-        hire_python: &mut dyn FnMut(Invitation) -> Result<(), Error>,
-    ) -> Result<Loader, Error> {
-        let mut crew = None;
-        let (description, spec) = loop {
-            match connection.recv(patience)? {
-                ToTrainer::Attached { description, spec, .. } => break (description, spec),
-                ToTrainer::Invited(Some(recipe)) if let Some(kind) = recipe.crew() => {
-                    let link = connection.descriptor()?;
-                    let invitation = Invitation { link, crew: kind, recipe: *recipe };
-                    match kind {
-                        Crew::Python => hire_python(invitation)?,
-                        Crew::Command => {
-                            let origin = connection.origin.as_ref();
-                            crew =
-                                Some(crate::source::hire(invitation, origin, timeout, patience)?);
-                        }
-                    }
-                }
-                other => return Err(connection.unexpected(other)),
-            }
-        };
-        let index = Blob::map(&connection.descriptor()?).map_err(LinkError::from);
-        let understood = index.and_then(|index| {
-            let why = || LinkError::Malformed("the daemon's spec or index cannot be read".into());
-            understand(&spec, &description, index, rank).ok_or_else(why)
-        });
-        let (outputs, planning) = understood.map_err(|error| connection.fail(&error))?;
-        let Description { classes, warnings, .. } = description;
-        let warnings: Vec<_> = warnings.iter().map(|warning| printable(warning)).collect();
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Loader {
-            connection,
-            crew,
-            rank: (rank, rank_from),
-            outputs: outputs.into(),
-            classes,
-            warnings,
-            planning,
+    pub(crate) fn new(attachment: Attachment, approach: Approach, rank_from: String) -> Loader {
+        attachment.stream.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Loader {
+            attachment,
+            approach,
+            losses: Losses::default(),
+            rank_from,
             counted: Mutex::new(None),
-            segments: Segments::default(),
-            next_epoch: 0,
-            current: None,
-            looping: None,
-            loops: 0,
-            position: (0, true),
-            seeks: 0,
-            seen: 0,
-            told: 0,
-            ahead: None,
+            course: Course::default(),
+            position: Default::default(),
+            is_fresh: true,
+            skips: 0,
+            failed_keys: BTreeSet::new(),
+            news: None,
             stats: Stats::default(),
-        })
+        }
     }
 
     /// The batches of the next epoch. It starts at the iterator's first `next()`, and the epoch
@@ -162,18 +107,38 @@ impl Loader {
 
     /// The epoch of the loop under way, or else the one that the next loop starts.
     pub fn epoch(&self) -> u64 {
-        self.looping.unwrap_or(self.next_epoch)
+        self.course.epoch()
     }
 
-    /// Makes the next loop start `epoch` from its beginning.
+    /// Makes the next loop start `epoch` from its beginning, unless a position in it was just loaded.
     pub fn set_epoch(&mut self, epoch: u64) {
-        self.loops += u64::from(self.current.is_some());
-        (self.next_epoch, self.current, self.looping) = (epoch, None, None);
-        self.seek(epoch);
+        self.go_to(if self.course.next.0 == epoch { self.course.next } else { start_of(epoch) });
+    }
+
+    /// The position after the latest batch. Within a loop, take it from [`Batch::state`].
+    pub fn state_dict(&self) -> State {
+        self.state_at(self.course.saved)
+    }
+
+    /// Makes the next loop go on from `state`, at any world size. With `strict`, a state from
+    /// another spec or other data is refused.
+    pub fn load_state_dict(&mut self, State(state): &State, strict: bool) -> Result<(), Error> {
+        let difference = state.identity.difference(&self.attachment.stream.identity);
+        match difference.map(|how| printable(&format!("the state is from {how}"))) {
+            Some(why) if strict => {
+                return Err(Error::Spec(format!("{why}; strict=False takes its position anyway")));
+            }
+            warning => warning.into_iter().for_each(|warning| self.warn(warning)),
+        }
+        self.go_to((
+            state.epoch,
+            Mark { check: state.mark.check.filter(|_| strict), ..state.mark },
+        ));
+        Ok(())
     }
 
     /// How many steps this rank takes in `epoch`, or `None` if only loading can tell. Where batches
-    /// depend on lengths, this plans the whole epoch.
+    /// depend on lengths, this plans the whole epoch. The steps before a loaded state count too.
     pub fn steps(&self, epoch: u64) -> Option<u64> {
         self.count(epoch).steps
     }
@@ -184,95 +149,129 @@ impl Loader {
     }
 
     fn count(&self, epoch: u64) -> Count {
+        let (from, planning) = (self.course.mark_in(epoch), &self.attachment.stream.planning);
         let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
-        counted.take_if(|(other, _)| *other != epoch);
-        counted.get_or_insert_with(|| (epoch, self.planning.count(epoch))).1
+        counted.take_if(|(other, _)| *other != (epoch, from));
+        counted.get_or_insert_with(|| ((epoch, from), planning.count(epoch, from))).1
     }
 
     /// The names that the labels stand for, if the source has classes.
     pub fn classes(&self) -> &[String] {
-        &self.classes
+        &self.attachment.stream.classes
     }
 
     pub fn stats(&self) -> Stats {
         self.stats
     }
 
-    fn seek(&mut self, epoch: u64) {
-        if self.position != (epoch, true) {
-            (self.position, self.seeks) = ((epoch, true), self.seeks + 1);
-            self.connection.outbox.send(&FromTrainer::Seek { epoch });
+    /// The bad samples that the loops have met, such as their files: up to 10,000, sorted.
+    pub fn failed_keys(&self) -> impl Iterator<Item = &str> {
+        self.failed_keys.iter().map(String::as_str)
+    }
+
+    fn state_at(&self, (epoch, mark): Point) -> State {
+        State(state::State { epoch, mark, identity: Arc::clone(&self.attachment.stream.identity) })
+    }
+
+    fn go_to(&mut self, point: Point) {
+        self.course.go_to(point);
+        self.seek(point);
+    }
+
+    fn seek(&mut self, (epoch, mark): Point) {
+        let position = (epoch, Progress { mark, chunks: 0 });
+        if !self.is_fresh || self.position != position {
+            (self.position, self.is_fresh) = (position, true);
+            self.attachment.seek(position.0, position.1);
         }
     }
 
-    /// The next `Ready` that is still wanted, if it has come.
-    fn try_ready(&mut self) -> Result<Option<(Ready, Arc<Hold>)>, Error> {
-        if let Some(ahead) = self.ahead.take().filter(|(ready, _)| ready.seeks == self.seeks) {
-            return self.connection.check().map(|()| Some(ahead));
-        }
-        while let Some(message) = self.connection.try_recv()? {
-            match self.segments.heed(message, &mut self.connection)? {
-                None => {}
-                Some(ToTrainer::Ready(ready)) => {
-                    self.seen += 1;
-                    let hold = Hold::new(ready.lease, ready.slots, &self.connection.outbox);
-                    if ready.seeks == self.seeks {
-                        return Ok(Some((ready, Arc::new(hold))));
-                    }
-                }
-                Some(other) => return Err(self.connection.unexpected(other)),
-            }
-        }
-        Ok(None)
+    fn warn(&mut self, warning: String) {
+        tracing::warn!("{warning}");
+        self.news.iter_mut().for_each(|news| news.push(warning.clone()));
     }
 
-    fn sleep(&mut self, limit: Option<Duration>) -> Result<(), Error> {
-        if std::mem::replace(&mut self.told, self.seen) != self.seen {
-            self.connection.outbox.send(&FromTrainer::Waiting { seen: self.seen });
+    fn note_key(&mut self, key: String) {
+        if self.failed_keys.len() < MAX_FAILED_KEYS {
+            self.failed_keys.insert(key);
         }
-        let start = Instant::now();
-        let waited = self.connection.wait(limit);
-        self.stats.wait += start.elapsed();
-        waited
     }
 
-    fn take(&mut self, ready: Ready, hold: Arc<Hold>) -> Result<Option<Batch>, Error> {
-        let Ready { lease, epoch, ends_epoch, dropped, slots, delivery, .. } = ready;
+    /// An error says that they are more than the epoch may have.
+    fn count_skips(&mut self, Skips { count, failed, named }: Skips) -> Result<(), Error> {
+        let most = self.attachment.stream.max_skips;
+        (self.skips, self.stats.failed) = (self.skips + count, self.stats.failed + failed);
+        let mut last = String::new();
+        for (key, why) in named {
+            last = printable(&why);
+            self.warn(format!("skipped a sample: {last}"));
+            self.note_key(key);
+        }
+        if self.skips <= most {
+            return Ok(());
+        }
+        Err(Error::Sample(format!(
+            "{} samples have failed in this epoch, and max_errors is {most}; the last: {last}",
+            self.skips
+        )))
+    }
+
+    /// Where the epoch goes on after `ready`.
+    fn after(ready: &Ready) -> (u64, Progress) {
+        match ready.ends_epoch {
+            true => (ready.epoch.wrapping_add(1), Progress::default()),
+            false => (ready.epoch, ready.after),
+        }
+    }
+
+    /// The batch that `ready` tells of, in its slot.
+    fn view(&self, ready: &Ready, hold: Arc<Hold>) -> Option<Batch> {
+        let Delivery::Batch { slot, .. } = ready.delivery else { return None };
+        let (Attachment { segments, stream, .. }, (epoch, after)) =
+            (&self.attachment, Loader::after(ready));
+        let state = self.state_at((epoch, after.mark));
+        Batch::in_slot(segments.get(slot.segment)?, slot, hold, &stream.outputs, ready.epoch, state)
+            .filter(|batch| batch.header().generation == ready.lease.generation)
+    }
+
+    fn take(&mut self, mut ready: Ready, hold: Arc<Hold>) -> Result<Option<Batch>, Error> {
         let broken = || LinkError::Malformed("a batch is not the one that was due".into());
-        if epoch != self.position.0 {
-            return Err(self.connection.fail(&broken()));
+        if ready.epoch != self.position.0 || !ready.after.mark.is_in_range() {
+            return Err(self.attachment.connection.fail(&broken()));
         }
-        self.position = (epoch.wrapping_add(ends_epoch.into()), ends_epoch);
-        self.current.take_if(|_| ends_epoch);
-        self.stats.count_dropped(dropped);
-        let place = match delivery {
+        self.is_fresh = false;
+        self.losses.clear();
+        if ready.skips.count > 0
+            && let Err(error) = self.count_skips(std::mem::take(&mut ready.skips))
+        {
+            // Its good samples come next, for a loop that goes on.
+            self.attachment.ahead = Some((ready, hold));
+            return Err(error);
+        }
+        (self.position, self.is_fresh) = (Loader::after(&ready), ready.ends_epoch);
+        self.course.current.take_if(|_| ready.ends_epoch);
+        self.stats.count_dropped(ready.dropped);
+        match ready.delivery {
             Delivery::Nothing => return Ok(None),
-            Delivery::Failed { failure, samples } => {
+            Delivery::Failed { failure, samples, key } => {
                 self.stats.failed += samples;
-                return Err(Error::of(failure, self.connection.origin.as_ref()));
+                key.into_iter().for_each(|key| self.note_key(key));
+                return Err(Error::of(failure, self.approach.request.origin.as_ref()));
             }
-            Delivery::Batch { slot, samples, elements, padding } => {
+            Delivery::Batch { samples, elements, padding, .. } => {
                 self.stats.delivered += samples;
                 self.stats.elements += elements;
                 self.stats.padding += padding;
-                slot
             }
-        };
-        let segment = self.segments.get(place.segment);
-        let batch = segment
-            .and_then(|at| Batch::in_slot(at, place, hold, &self.outputs, epoch))
-            .filter(|batch| batch.header().generation == lease.generation)
-            .ok_or_else(|| self.connection.fail(&broken()))?;
-        if self.is_crowded(slots) {
+        }
+        let batch =
+            self.view(&ready, hold).ok_or_else(|| self.attachment.connection.fail(&broken()))?;
+        self.course.saved = (self.position.0, self.position.1.mark);
+        if self.attachment.is_crowded(ready.slots) {
             self.stats.copied_batches += 1;
             return Ok(Some(batch.into_copy()));
         }
         Ok(Some(batch))
-    }
-
-    /// A quarter of the ring, and one slot at least, is kept for loading.
-    fn is_crowded(&self, slots: usize) -> bool {
-        self.connection.outbox.held() > slots * 3 / 4
     }
 }
 
@@ -280,70 +279,106 @@ impl Loader {
 #[doc(hidden)]
 impl Loader {
     pub fn start_epoch(&mut self) {
-        let epoch = self.next_epoch;
-        self.loops += 1;
-        self.seek(epoch);
-        (self.current, self.next_epoch) = (Some(epoch), epoch.wrapping_add(1));
-        self.looping = self.current;
+        let point = self.course.start_loop();
+        self.skips = 0;
+        self.seek(point);
     }
 
     pub fn end_loop(&mut self) {
-        self.looping = None;
+        self.course.end_loop(self.position.0 == self.course.next.0);
     }
 
     /// Tells the latest loop from those before it.
     pub fn loop_number(&self) -> u64 {
-        self.loops
+        self.course.loops
     }
 
-    /// Detaches, and unmaps what no batch holds. The stats stay.
+    /// Detaches, and unmaps what no batch holds. The stats and the state stay.
     pub fn close(&mut self) {
-        self.connection.close();
-        self.ahead = None;
-        (self.segments, self.crew) = Default::default();
+        self.attachment.connection.close();
+        self.attachment.let_go();
     }
 
     /// Whether the epoch that was started has batches left.
     pub fn is_in_epoch(&self) -> bool {
-        self.current.is_some()
+        self.course.current.is_some()
     }
 
     /// The epoch's next batch, if it is there. Otherwise this sleeps until it may be, but no longer
-    /// than `limit`, and returns `None`.
+    /// than `limit`, and returns `None`. It also does if there is an [`approach`](Loader::approach).
     pub fn poll(&mut self, limit: Option<Duration>) -> Result<Option<Batch>, Error> {
-        let next = self.try_ready().and_then(|next| match next {
+        let next = self.attachment.try_ready().and_then(|next| match next {
             Some((ready, hold)) => self.take(ready, hold),
             None if limit == Some(Duration::ZERO) => Ok(None),
-            None => self.sleep(limit).map(|()| None),
+            None => {
+                let start = Instant::now();
+                let slept = self.attachment.sleep(limit);
+                self.stats.wait += start.elapsed();
+                slept.map(|()| None)
+            }
         });
-        if next.is_err() && self.connection.check().is_err() {
-            self.current = None;
+        if next.is_err() && self.attachment.connection.check().is_err() {
+            if self.attachment.connection.loss().is_some() {
+                self.attachment.let_go();
+                return Ok(None);
+            }
+            self.course.current = None;
         }
         next
+    }
+
+    /// If the daemon was lost: the way to the next one. Pass what comes of it to `go_on`.
+    pub fn approach(&self) -> Option<Approach> {
+        let lost = self.attachment.connection.loss()?.clone();
+        Some(Approach { lost: Some(lost), ..self.approach.clone() })
+    }
+
+    /// Goes on with the item that was due, if the new daemon has the same stream.
+    pub fn go_on(
+        &mut self,
+        found: Result<Attachment, Error>,
+        waited: Duration,
+    ) -> Result<(), Error> {
+        let Some(cause) = self.attachment.connection.loss().cloned() else { return Ok(()) };
+        self.stats.wait += waited;
+        let found = found.and_then(|found| {
+            if let Some(how) = self.attachment.stream.identity.difference(&found.stream.identity) {
+                let why = format!("{cause}; and the batches so far were from {how}");
+                return Err(Error::Spec(printable(&why)));
+            }
+            self.losses.add(self.approach.request.timeout).then_some(found).ok_or(cause.clone())
+        });
+        self.attachment = found.inspect_err(|error| {
+            self.attachment.connection.give_up(error.clone());
+            self.course.current = None;
+        })?;
+        self.attachment.seek(self.position.0, self.position.1);
+        self.warn(format!("{cause}; attached again, at step {}", self.position.1.mark.step));
+        Ok(())
     }
 
     /// The batch that `poll` will return next, if it is there and can stay in its slot. Nothing is
     /// counted, and an error is left for `poll`: a failed connection repeats it.
     pub fn peek(&mut self) -> Option<Batch> {
-        let epoch = self.current?;
-        self.ahead = self.try_ready().ok()?;
-        let (ready, hold) = self.ahead.as_ref()?;
-        let Delivery::Batch { slot, .. } = ready.delivery else { return None };
-        let segment = self.segments.get(slot.segment)?;
-        Batch::in_slot(segment, slot, Arc::clone(hold), &self.outputs, epoch)
-            .filter(|_| !self.is_crowded(ready.slots))
+        self.course.current?;
+        self.attachment.ahead = self.attachment.try_ready().ok()?;
+        let (ready, hold) = self.attachment.ahead.as_ref()?;
+        let is_next = self.skips + ready.skips.count <= self.attachment.stream.max_skips;
+        self.view(ready, Arc::clone(hold))
+            .filter(|_| is_next && !self.attachment.is_crowded(ready.slots))
     }
 
     pub fn outputs(&self) -> &[Output] {
-        &self.outputs
+        &self.attachment.stream.outputs
     }
 
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+    /// What the user has not been told yet.
+    pub fn warnings(&mut self) -> Vec<String> {
+        self.news.replace(Vec::new()).unwrap_or_else(|| self.attachment.stream.warnings.clone())
     }
 
     /// The rank, the world size, and where they were found.
     pub fn rank(&self) -> (u32, u32, &str) {
-        (self.rank.0.index(), self.rank.0.world_size(), &self.rank.1)
+        (self.approach.rank.index(), self.approach.rank.world_size(), &self.rank_from)
     }
 }

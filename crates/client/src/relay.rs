@@ -13,6 +13,7 @@ use ringfeed_shm::Segment;
 use crate::Error;
 use crate::connection::{Connection, Patience};
 use crate::lease::Hold;
+use crate::request::{Losses, Request};
 use crate::segments::Segments;
 
 /// A release needs no wake-up of its own, since the next request brings one.
@@ -21,14 +22,15 @@ const NEVER_WAKE: usize = usize::MAX;
 #[derive(Debug)]
 pub struct Relay {
     connection: Connection,
+    request: Request,
+    losses: Losses,
     segments: Segments,
-    /// The size of each request that has not been answered, by number.
-    open: BTreeMap<u64, usize>,
+    /// The requests that have not been answered, by number: the size, and whether it is wanted.
+    open: BTreeMap<u64, (usize, bool)>,
     /// Those that have been, until they are taken.
     answers: BTreeMap<u64, Answer>,
-    /// The number of the next request, and of the first whose answer is still wanted.
+    /// The number of the next request.
     next: u64,
-    wanted: u64,
     /// Messages so far, and how many there were when the daemon was last told so.
     seen: u64,
     told: Option<u64>,
@@ -75,31 +77,66 @@ impl Answer {
     }
 }
 
+/// All that attaching takes.
+#[derive(Debug)]
+pub struct Successor {
+    request: Request,
+    lost: Option<Error>,
+    losses: Losses,
+}
+
+impl Successor {
+    pub fn attach(self, patience: &mut Patience<'_>) -> Result<(Relay, OwnedFd), Error> {
+        let Successor { request, lost, losses } = self;
+        let (connection, link) = request.make(lost, patience, |connection, patience| {
+            match connection.recv(patience)? {
+                ToTrainer::Invited(None) => connection.descriptor(),
+                other => Err(connection.unexpected(other)),
+            }
+        })?;
+        let (segments, open, answers, next, seen, told) = Default::default();
+        Ok((Relay { connection, request, losses, segments, open, answers, next, seen, told }, link))
+    }
+}
+
 impl Relay {
     /// Returns it with the socket for its crew's sponsor.
     pub(crate) fn attach(
-        mut connection: Connection,
+        request: Request,
         patience: &mut Patience<'_>,
     ) -> Result<(Relay, OwnedFd), Error> {
-        let link = match connection.recv(patience)? {
-            ToTrainer::Invited(None) => connection.descriptor()?,
-            other => return Err(connection.unexpected(other)),
-        };
-        let (segments, open, answers, next, wanted, seen, told) = Default::default();
-        Ok((Relay { connection, segments, open, answers, next, wanted, seen, told }, link))
+        Successor { request, lost: None, losses: Losses::default() }.attach(patience)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.connection.loss().is_some()
+    }
+
+    /// If the daemon was lost: the way to a relay in the next one.
+    pub fn successor(&self) -> Option<Successor> {
+        let (lost, mut losses) = (Some(self.connection.loss()?.clone()), self.losses);
+        losses.add(self.request.timeout).then(|| Successor {
+            request: self.request.clone(),
+            lost,
+            losses,
+        })
     }
 
     /// Asks the worker in `seat`, and returns the request's number.
     pub fn request(&mut self, seat: u32, payload: Vec<u8>) -> Result<u64, Error> {
-        self.connection.check()?;
-        if self.open.values().sum::<usize>() + payload.len() > MAX_REQUEST_BYTES {
+        // The loss of the daemon is left for `poll` to tell.
+        if self.connection.loss().is_none() {
+            self.connection.check()?;
+        }
+        if self.open.values().map(|open| open.0).sum::<usize>() + payload.len() > MAX_REQUEST_BYTES
+        {
             return Err(Error::Spec(format!(
                 "the indices of the batches under way take more than the limit of {}; use smaller \
                  indices, or lower prefetch_factor",
                 human_size(MAX_REQUEST_BYTES as u64)
             )));
         }
-        self.open.insert(self.next, payload.len());
+        self.open.insert(self.next, (payload.len(), true));
         self.connection.outbox.send(&FromTrainer::Request { seat, payload });
         self.next += 1;
         Ok(self.next - 1)
@@ -117,8 +154,8 @@ impl Relay {
             match self.segments.heed(message, &mut self.connection)? {
                 Some(ToTrainer::Answer(number, reply)) => {
                     let answer = self.understand(reply)?;
-                    self.open.remove(&number);
-                    self.answers.extend((number >= self.wanted).then_some((number, answer)));
+                    let is_wanted = self.open.remove(&number).is_some_and(|open| open.1);
+                    self.answers.extend(is_wanted.then_some((number, answer)));
                 }
                 Some(ToTrainer::Evacuate) => self.answers.values_mut().for_each(Answer::evacuate),
                 Some(other) => return Err(self.connection.unexpected(other)),
@@ -137,12 +174,15 @@ impl Relay {
 
     /// The answer that [`poll`](Relay::poll) has found.
     pub fn take(&mut self, number: u64) -> Option<Answer> {
+        self.losses.clear();
         self.answers.remove(&number)
     }
 
-    /// Throws away the answers to all requests so far.
-    pub fn forget(&mut self) {
-        (self.wanted, self.answers) = (self.next, BTreeMap::new());
+    /// Throws away the answer to request `number`, or with none to all requests so far.
+    pub fn forget(&mut self, number: Option<u64>) {
+        let numbers = number.unwrap_or(0)..=number.unwrap_or(u64::MAX);
+        self.answers.retain(|number, _| !numbers.contains(number));
+        self.open.range_mut(numbers).for_each(|(_, open)| open.1 = false);
     }
 
     fn understand(&mut self, reply: Reply) -> Result<Answer, Error> {

@@ -68,6 +68,11 @@ impl Seat {
         }
     }
 
+    /// Says that a request which takes long is making progress.
+    pub fn keep_alive(&mut self) -> Result<(), LinkError> {
+        self.tell(&FromWorker::Alive)
+    }
+
     /// Hands over the first `len` bytes of the room.
     pub fn answer(&mut self, len: usize, samples: u32) -> Result<(), LinkError> {
         let nanos = self.started.elapsed().as_nanos() as u64;

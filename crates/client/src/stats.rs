@@ -14,7 +14,7 @@ pub struct Stats {
     pub dropped: u64,
     /// The same, by reason.
     pub dropped_by: DroppedBy,
-    /// Samples that were lost to an error, with the others of their batch.
+    /// Samples that were skipped, or lost to an error with the others of their batch.
     pub failed: u64,
     /// Batches that were copied out of their slots, because held batches had most of the ring.
     pub copied_batches: u64,

@@ -13,8 +13,13 @@ pub fn check(recipe: &Recipe) -> Result<(), SpecError> {
 }
 
 /// As [`crate::index`], for `source`, whose own index is `own`.
-pub fn index(recipe: &Recipe, source: &mut dyn Source, own: &[u8]) -> Result<Vec<u8>, SpecError> {
+pub fn index(
+    recipe: &Recipe,
+    source: &mut dyn Source,
+    digest: u64,
+    own: &[u8],
+) -> Result<Vec<u8>, SpecError> {
     let order = Views::parse(&recipe.select())?.order(source, None)?;
     let order = outline::in_blocks(recipe, order, source.shuffle_blocks(), || source.blocks())?;
-    Ok(outline::write(&order, lengths::foreign(recipe, source)?.as_ref(), own))
+    Ok(outline::write(&order, lengths::foreign(recipe, source)?.as_ref(), digest, own))
 }

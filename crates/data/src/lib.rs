@@ -3,6 +3,7 @@
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
 mod buffer;
+mod digest;
 pub mod foreign;
 mod image;
 mod lengths;
@@ -22,19 +23,20 @@ use ringfeed_source::{Index, Source};
 /// Finds out what `recipe`'s source holds, and returns its [`outline`] followed by the source's own
 /// index. One worker does this, and all get the result.
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
-    let (own, order) = list(recipe)?;
-    Ok(outline::write(&order, lengths::table(recipe, &own)?.as_ref(), (*own).as_ref()))
+    let (own, order, digest) = list(recipe)?;
+    Ok(outline::write(&order, lengths::table(recipe, &own)?.as_ref(), digest, (*own).as_ref()))
 }
 
-/// The source's own index, and the samples that the views select.
-fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order), SpecError> {
+/// The source's own index, the samples that the views select, and the data's digest.
+fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order, u64), SpecError> {
     // First, so that a slip in the views does not wait for a large folder to be listed.
     let views = select::Views::parse(&recipe.select())?;
     let own: Index = Arc::new(sources::index(recipe)?);
     let mut source = sources::open(recipe, Arc::clone(&own))?;
     let order = views.order(&mut *source, sources::mix(recipe, &own)?)?;
     let order = outline::in_blocks(recipe, order, source.shuffle_blocks(), || source.blocks())?;
-    Ok((own, order))
+    let digest = digest::of(recipe, &own, &mut *source)?;
+    Ok((own, order, digest))
 }
 
 /// Opens `recipe`'s source, with its ops applied to every sample. Views do not change it: they only

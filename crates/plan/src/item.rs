@@ -1,11 +1,11 @@
 //! What goes into an epoch's plan, and what comes out.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use ringfeed_array::Shape;
 use serde::{Deserialize, Serialize};
 
-use crate::Rank;
+use crate::{Last, Mark, Rank, Rules};
 
 /// The sample at one position of the order. The plan hands `tag` back and never looks at it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,17 @@ pub struct Item<T> {
     pub ends_epoch: bool,
     /// This rank's share of what was dropped since the item before. The shares add up over ranks.
     pub dropped: Dropped,
+    /// The failed samples that the plan has passed since the item before, numbered in the order in
+    /// which it was fed them. Only a sighted plan tells.
+    pub failed: Range<u64>,
+    /// Set on a step's last chunk: where the epoch goes on.
+    pub after: Option<Mark>,
+}
+
+impl<T> Item<T> {
+    pub(crate) fn new(content: Content<T>, step: u64, dropped: Dropped) -> Item<T> {
+        Item { content, step, ends_epoch: false, dropped, failed: 0..0, after: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +74,23 @@ pub struct Chunk<T> {
     pub length: Option<usize>,
     pub last_chunk: bool,
     pub step_elements: u64,
+}
+
+impl<T> Chunk<T> {
+    /// Takes samples out. The rest move up, and where `rules` fix the shape, padding rows follow.
+    pub fn remove(&mut self, rules: &Rules, is_bad: impl Fn(&T) -> bool) {
+        let mut samples = self.samples.iter();
+        self.segments.retain(|_| !samples.next().is_some_and(&is_bad));
+        self.samples.retain(|sample| !is_bad(sample));
+        self.count = if self.segments.is_empty() { self.samples.len() } else { 0 };
+        for row in self.segments.chunk_by_mut(|a, b| a.row == b.row) {
+            row.iter_mut().for_each(|segment| segment.row = self.count);
+            self.count += 1;
+        }
+        if rules.chunks.is_none() && rules.last != Last::Pad {
+            self.rows = self.count.max(1);
+        }
+    }
 }
 
 /// A stretch of a sample in a packed row. It starts where the row's previous segment ends.

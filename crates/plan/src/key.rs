@@ -36,3 +36,22 @@ pub fn key(purpose: Purpose, parts: &[u64]) -> u64 {
 pub fn hash_bytes(bytes: &[u8]) -> u64 {
     bytes.iter().fold(bytes.len() as u64, |state, &byte| absorb(state, byte.into()))
 }
+
+/// A stable, non-cryptographic hash of anything that is fed to it in the same pieces. Saved states
+/// hold such hashes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Digest(pub u64);
+
+impl Digest {
+    pub fn word(&mut self, word: u64) {
+        self.0 = absorb(self.0, word);
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        let (words, rest) = bytes.as_chunks();
+        let mut last = [0; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        words.iter().chain([&last]).for_each(|word| self.word(u64::from_le_bytes(*word)));
+        self.word(bytes.len() as u64);
+    }
+}

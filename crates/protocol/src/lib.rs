@@ -12,6 +12,7 @@ pub mod outline;
 pub mod planning;
 pub mod socket;
 pub mod spec;
+pub mod state;
 pub mod status;
 mod text;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ringfeed_array::{Field, Shape};
 use ringfeed_plan::{
-    Batching, Candidate, Content, Epoch, Fate, Order, Pick, Rank, Rules, unsighted_items,
+    Batching, Candidate, Content, Epoch, Fate, Mark, Order, Pick, Rank, Rules, unsighted_items,
     unsighted_steps,
 };
 
@@ -51,7 +51,7 @@ impl Planning {
         outline: Outline,
         rank: Rank,
     ) -> Planning {
-        let Outline { order, lengths } = outline;
+        let Outline { order, lengths, .. } = outline;
         let (rules, order) = (spec.rules.clone(), order.shuffled(spec.rules.shuffle));
         let (order, rank) =
             if spec.shard_by_rank { (order.sharded(rank), Rank::ALONE) } else { (order, rank) };
@@ -73,8 +73,9 @@ impl Planning {
         Planning { rules, order, lengths, sight, rank, key }
     }
 
-    pub fn epoch<T: Clone>(&self, epoch: u64) -> Epoch<T> {
-        Epoch::new(&self.rules, self.order.len(), epoch, self.rank, self.sight != Sight::Blind)
+    pub fn epoch<T: Clone>(&self, epoch: u64, from: Mark) -> Epoch<T> {
+        let is_sighted = self.sight != Sight::Blind;
+        Epoch::resume(&self.rules, self.order.len(), epoch, self.rank, is_sighted, from)
     }
 
     pub fn picks(&self, epoch: u64, positions: Range<u64>) -> Vec<Pick> {
@@ -112,14 +113,15 @@ impl Planning {
         picks.into_iter().enumerate().map(candidate).collect()
     }
 
+    /// Counts the whole of an epoch that was resumed `from` a mark, perhaps at another world size.
     /// Unless the plan is blind, this takes time in proportion to the epoch.
-    pub fn count(&self, epoch: u64) -> Count {
+    pub fn count(&self, epoch: u64, from: Mark) -> Count {
         match self.sight {
             Sight::Blind => {
                 let (rules, len, rank) = (&self.rules, self.order.len(), self.rank);
                 Count {
-                    steps: Some(unsighted_steps(rules, len, rank)),
-                    chunks: Some(unsighted_items(rules, len, rank)),
+                    steps: Some(unsighted_steps(rules, len, rank, from)),
+                    chunks: Some(unsighted_items(rules, len, rank, from)),
                 }
             }
             Sight::OnLoad => {
@@ -127,7 +129,8 @@ impl Planning {
                 Count { steps, chunks: steps.filter(|_| self.rules.chunks.is_none()) }
             }
             Sight::Beforehand => {
-                let (mut plan, mut steps, mut chunks) = (self.epoch(epoch), 0, 0);
+                let (mut plan, mut steps, mut chunks) =
+                    (self.epoch(epoch, from), from.step, from.step);
                 let mut windows = plan.windows();
                 loop {
                     let Some(item) = plan.pop() else {
@@ -142,7 +145,10 @@ impl Planning {
                         break;
                     }
                 }
-                Count { steps: Some(steps), chunks: Some(chunks) }
+                // A mark does not tell how many chunks came before it.
+                let is_cut = self.rules.chunks.is_some() && from.step > 0;
+                let whole = is_cut.then(|| self.count(epoch, Mark::default()).chunks).flatten();
+                Count { steps: Some(steps), chunks: whole.or(Some(chunks)) }
             }
         }
     }

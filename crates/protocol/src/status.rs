@@ -64,6 +64,11 @@ pub struct Trainer {
     /// padding, and this rank's share of the samples left out, by reason.
     pub padding_share: f64,
     pub dropped_by: Dropped,
+    /// Samples that were skipped or lost to an error, and the keys of the latest bad ones.
+    #[serde(default)]
+    pub failed: u64,
+    #[serde(default)]
+    pub failed_keys: Vec<String>,
     /// Time that workers spent on this stream.
     pub load_seconds: f64,
     /// Time that the coordinator's threads spent on collation and padding.

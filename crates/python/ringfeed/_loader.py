@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import threading
 from collections.abc import Iterator, Mapping
@@ -29,7 +30,8 @@ class Loader:
         job: Names the job, whose ranks share one listing of the data. By default a job is the
             children of one process, or one Slurm step.
         socket: The daemon's socket. By default `RINGFEED_SOCKET`, else the user's own.
-        timeout: Seconds to wait for the daemon to appear. It does not limit a slow batch.
+        timeout: Seconds to wait for the daemon to appear, at the start and after it has died.
+            It does not limit a slow batch.
         framework: The kind of array that batches hold.
         device: Where batches are delivered, such as "cuda:1", for torch and JAX.
     """
@@ -59,8 +61,6 @@ class Loader:
             rank, world_size, origin = self._stream.rank()
             origin = "torch.distributed" if from_torch else origin
             _log.info("rank %d of %d, from %s", rank, world_size, origin)
-        for warning in self._stream.warnings():
-            _log.warning("%s", warning)
 
     @classmethod
     def from_file(
@@ -94,8 +94,20 @@ class Loader:
         return self._stream.epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop start `epoch` from its beginning."""
+        """Makes the next loop start `epoch` from its beginning, or from a state just loaded."""
         self._stream.set_epoch(whole("epoch", epoch, 64))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the latest batch, as plain JSON. Every rank has the same."""
+        state: dict[str, Any] = json.loads(self._stream.state())
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Makes the next loop go on from there, at any world size.
+
+        With `strict`, a state from another spec or other data is a `SpecError`.
+        """
+        self._stream.load_state(_spec.state_to_json(state_dict), strict)
 
     @property
     def classes(self) -> list[str]:
@@ -106,6 +118,7 @@ class Loader:
         """What the loops have met so far.
 
         `delivered`, `dropped` and `failed` count samples, and `dropped_by` gives the reasons.
+        `failed_keys` names the bad samples.
         `padding_share` is the part of the key field, or of all arrays, that was padding.
         `copied_batches` counts the batches that
         left shared memory because held ones had most of the ring. `wait_seconds` is the time spent

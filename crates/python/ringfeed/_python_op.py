@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 import pickle
 import pkgutil
 import sys
@@ -48,30 +47,20 @@ class Function:
         return digest.text()
 
 
-def hire(
-    given: Mapping[int, Given] | None,
-    link: int,
-    workers: int,
-    ops: list[tuple[int, str, str | None]],
+def crew(
+    given: Mapping[int, Given] | None, workers: int, ops: list[tuple[int, str, str | None]]
 ) -> Crew:
-    """Starts the workers that the daemon has asked for on `link`, which this takes over."""
-    try:
-        functions = {
-            at: Function(name, *(given[at] if given else (None, json.loads(args or "{}"))))
-            for at, name, args in ops
-        }
-    except BaseException:
-        os.close(link)
-        raise
+    functions = {
+        at: Function(name, *(given[at] if given else (None, json.loads(args or "{}"))))
+        for at, name, args in ops
+    }
 
     def work(_seat: int, socket: int, progress: memoryview) -> None:
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
         _native.run_ops(socket, functions, progress)
 
-    crew = Crew(workers, work)
-    crew.serve(link)
-    return crew
+    return Crew(workers, work)
 
 
 def plain(value: Any) -> Any:

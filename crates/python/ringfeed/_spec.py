@@ -1,4 +1,4 @@
-"""Turning a spec written as a dict into JSON."""
+"""Turning a spec written as a dict, or a saved state, into JSON."""
 
 import json
 import math
@@ -29,6 +29,12 @@ def to_json(spec: Mapping[str, Any]) -> tuple[str, dict[int, Given]]:
                 ops[at], given[at] = _split(dict(op), f"ops[{at}]")
         spec = {**spec, "ops": ops}
     return json.dumps(_plain(spec, "", 0)), given
+
+
+def state_to_json(state: Mapping[str, Any]) -> str:
+    if not isinstance(state, Mapping):
+        raise SpecError(f"a state is the dict that state_dict gave, not {type(state).__name__}")
+    return json.dumps(_plain(state, "state", 0))
 
 
 def _split(op: dict[str, Any], key: str) -> tuple[dict[str, Any], Given]:

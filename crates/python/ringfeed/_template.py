@@ -21,6 +21,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing import connection
 from multiprocessing.process import BaseProcess
+from typing import Any
 
 from ringfeed import _native
 
@@ -139,7 +140,7 @@ class _Shift:
             deadline = time.monotonic() + _GRACE
             for worker in self._workers.values():
                 # A trainer that has found another daemon is waiting, and they are in the way.
-                waited = [worker.process.sentinel, self._orders]
+                waited: list[Any] = [worker.process.sentinel, self._orders]
                 connection.wait(waited, max(0, deadline - time.monotonic()))
                 worker.process.kill()
                 worker.process.join()

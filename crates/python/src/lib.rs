@@ -7,6 +7,7 @@ mod keys;
 mod loader;
 mod op;
 mod parcel;
+mod patience;
 mod relay;
 mod rings;
 mod seat;

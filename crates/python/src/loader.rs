@@ -3,17 +3,18 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use parking_lot::FairMutex;
+use parking_lot::{FairMutex, Mutex};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
-use ringfeed::internal::Patience;
+use ringfeed::internal::{Approach, Invitation, Patience};
 use ringfeed::{Batch, Loader};
 
 use crate::arrays::{Form, Schema};
 use crate::errors::{DaemonError, Error, SpecError, raise};
 use crate::op;
+use crate::patience::patiently;
 
 /// A spec, with what JSON cannot carry of a dict's `python` ops.
 #[pyclass(frozen, module = "ringfeed._native")]
@@ -46,11 +47,59 @@ pub struct Stream {
     loader: FairMutex<Loader>,
     /// The workers of a `python` op. They end after the loader, when this is closed or collected.
     crew: Option<Py<PyAny>>,
+    /// Held by the thread that is looking for the next daemon.
+    attaching: Mutex<()>,
     pid: u32,
     schema: Schema,
 }
 
+/// Attaches, and starts the workers of a `python` op if there is one and `crew` is not there yet.
+/// The outer error is Python's, and says more than the inner one would.
+fn attach<T: Send>(
+    py: Python<'_>,
+    (crew, given): (&mut Option<Py<PyAny>>, &Option<Py<PyDict>>),
+    is_wanted: impl Fn() -> bool + Sync,
+    connect: impl FnOnce(
+        &mut Patience<'_>,
+        &mut dyn FnMut(Invitation) -> Result<(), ringfeed::Error>,
+    ) -> T
+    + Send,
+) -> PyResult<T> {
+    let mut hired = Ok(());
+    let outcome = patiently(py, is_wanted, |patience| {
+        connect(patience, &mut |invitation| {
+            hired = Python::attach(|py| op::hire(py, crew, given, invitation));
+            hired.as_ref().copied().map_err(|_| ringfeed::Error::Daemon(String::new()))
+        })
+    })?;
+    hired.map(|()| outcome)
+}
+
+fn log(py: Python<'_>, warnings: Vec<String>) -> PyResult<()> {
+    warnings.into_iter().try_for_each(|warning| {
+        let logger = py.import("logging")?.call_method1("getLogger", ("ringfeed",))?;
+        logger.call_method1("warning", ("%s", warning)).map(drop)
+    })
+}
+
 impl Stream {
+    /// Finds the next daemon. The loader is not locked meanwhile, so a signal handler can save it.
+    fn attach_again(&self, py: Python<'_>, approach: &Approach) -> PyResult<()> {
+        let Some(_attaching) = self.attaching.try_lock() else {
+            py.detach(|| std::thread::sleep(Patience::INTERVAL));
+            return Ok(());
+        };
+        let is_wanted = || self.loader.lock().approach().is_some();
+        if !py.detach(is_wanted) {
+            return Ok(());
+        }
+        let (start, mut crew) = (Instant::now(), self.crew.as_ref().map(|crew| crew.clone_ref(py)));
+        let found = attach(py, (&mut crew, &None), is_wanted, |patience, hire| {
+            approach.attach(patience, hire)
+        })?;
+        self.with(py, |loader| loader.go_on(found, start.elapsed()))?.map_err(raise)
+    }
+
     fn with<T: Send>(
         &self,
         py: Python<'_>,
@@ -126,27 +175,20 @@ impl Stream {
         }
         builder = job.into_iter().fold(builder, ringfeed::Builder::job);
         builder = socket.into_iter().fold(builder, ringfeed::Builder::socket);
-        let (mut signalled, mut crew) = (Ok(()), None);
-        let connected = py.detach(|| {
-            builder.connect_with(
-                &mut Patience::asking(&mut || {
-                    signalled = Python::attach(|py| py.check_signals());
-                    signalled.is_ok()
-                }),
-                &mut |invitation| {
-                    let hired = crew.insert(Python::attach(|py| op::hire(py, &spec.1, invitation)));
-                    hired.as_ref().map(drop).map_err(|_| ringfeed::Error::Daemon(String::new()))
-                },
-            )
-        });
-        signalled?;
-        // The exception behind a failure to hire says more than the connection's error.
-        let crew = crew.transpose()?;
-        let loader = connected.map_err(raise)?;
+        let mut crew = None;
+        let connected = attach(
+            py,
+            (&mut crew, &spec.1),
+            || true,
+            |patience, hire| builder.connect_with(patience, hire),
+        )?;
+        let mut loader = connected.map_err(raise)?;
+        log(py, loader.warnings())?;
         Ok(Stream {
             schema: Schema::new(py, loader.outputs(), form)?,
             loader: FairMutex::new(loader),
             crew,
+            attaching: Mutex::new(()),
             pid: std::process::id(),
         })
     }
@@ -161,14 +203,27 @@ impl Stream {
 
     /// The arguments for the next `Batch` of a loop, or `None` at its end.
     fn next<'py>(&self, py: Python<'py>, this: &Loop) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let poll = |loader: &mut Loader, limit| {
+            (this.poll(loader, limit), loader.warnings(), loader.approach())
+        };
         // A batch that is ready is not worth releasing the GIL for, and getting it back can be slow.
-        let mut batch = self.with(py, |loader| this.poll(loader, Duration::ZERO))??;
+        let mut polled = self.with(py, |loader| poll(loader, Duration::ZERO))?;
         loop {
-            if let ControlFlow::Break(next) = batch {
+            let (next, warnings, approach) = polled;
+            log(py, warnings)?;
+            if let ControlFlow::Break(next) = next? {
                 return next.map(|batch| self.schema.convert(py, batch)).transpose();
             }
             py.check_signals()?;
-            batch = self.detached(py, |loader| this.poll(loader, Patience::INTERVAL))??;
+            if let Some(approach) = approach {
+                self.attach_again(py, &approach).inspect_err(|_| {
+                    this.is_over.store(
+                        !self.with(py, |loader| loader.is_in_epoch()).unwrap_or(false),
+                        Relaxed,
+                    );
+                })?;
+            }
+            polled = self.detached(py, |loader| poll(loader, Patience::INTERVAL))?;
         }
     }
 
@@ -196,8 +251,17 @@ impl Stream {
         self.with(py, |loader| loader.classes().to_vec())
     }
 
-    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        self.with(py, |loader| loader.warnings().to_vec())
+    /// As JSON.
+    fn state(&self, py: Python<'_>) -> PyResult<String> {
+        self.with(py, |loader| serde_json::json!(loader.state_dict()).to_string())
+    }
+
+    fn load_state(&self, py: Python<'_>, state: &str, strict: bool) -> PyResult<()> {
+        let state =
+            serde_json::from_str::<serde_json::Value>(state).and_then(serde_json::from_value);
+        let state = state.map_err(|error| SpecError::new_err(error.to_string()))?;
+        self.with(py, |loader| loader.load_state_dict(&state, strict))?.map_err(raise)?;
+        log(py, self.with(py, Loader::warnings)?)
     }
 
     fn rank(&self, py: Python<'_>) -> PyResult<(u32, u32, String)> {
@@ -208,7 +272,8 @@ impl Stream {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let stats = self.with(py, |loader| loader.stats())?;
+        let keys = |loader: &Loader| Vec::from_iter(loader.failed_keys().map(String::from));
+        let (stats, keys) = self.with(py, |loader| (loader.stats(), keys(loader)))?;
         let dict = PyDict::new(py);
         dict.set_item("delivered", stats.delivered)?;
         dict.set_item("dropped", stats.dropped)?;
@@ -223,6 +288,7 @@ impl Stream {
         dict.set_item("dropped_by", reasons.into_py_dict(py)?)?;
         dict.set_item("padding_share", stats.padding_share())?;
         dict.set_item("failed", stats.failed)?;
+        dict.set_item("failed_keys", keys)?;
         dict.set_item("copied_batches", stats.copied_batches)?;
         dict.set_item("wait_seconds", stats.wait.as_secs_f64())?;
         Ok(dict)

@@ -14,6 +14,7 @@ use ringfeed::internal::{Answer, Parcel, Patience, Relay as Inner};
 
 use crate::errors::{DaemonError, raise};
 use crate::parcel::{self, byte_array};
+use crate::patience::patiently;
 
 /// A buffer up to this size is copied if another is at least eight times as large, so that keeping
 /// a batch's labels holds no slot.
@@ -85,17 +86,23 @@ impl Relay {
         let mut builder = Builder::for_relay(depth, hang_limit);
         builder = socket.into_iter().fold(builder, Builder::socket);
         builder = rank.into_iter().fold(builder, |builder, (rank, size)| builder.rank(rank, size));
-        let mut signalled = Ok(());
-        let connected = py.detach(|| {
-            builder.connect_relay(&mut Patience::asking(&mut || {
-                signalled = Python::attach(|py| py.check_signals());
-                signalled.is_ok()
-            }))
-        });
-        signalled?;
+        let connected = patiently(py, || true, |patience| builder.connect_relay(patience))?;
         let (relay, link) = connected.map_err(raise)?;
         let inner = FairMutex::new(relay);
         Ok((Relay { inner, pid: std::process::id(), leases: Arc::new(()) }, link.into_raw_fd()))
+    }
+
+    /// If the daemon was lost: waits for the next, and returns the new descriptor for the crew.
+    /// No request so far will be answered, and numbers start again.
+    fn reconnect(&self, py: Python<'_>) -> PyResult<Option<RawFd>> {
+        let Some(successor) = self.with(py, false, |relay| relay.successor())? else {
+            return Ok(None);
+        };
+        let is_wanted = || self.inner.lock().is_lost();
+        let (found, link) =
+            patiently(py, is_wanted, |patience| successor.attach(patience))?.map_err(raise)?;
+        let replaced = self.with(py, false, |relay| relay.is_lost().then(|| *relay = found))?;
+        Ok(replaced.map(|()| link.into_raw_fd()))
     }
 
     fn request(&self, py: Python<'_>, seat: u32, payload: &[u8]) -> PyResult<u64> {
@@ -134,9 +141,9 @@ impl Relay {
         }
     }
 
-    /// Throws away the answers to all requests so far.
-    fn forget(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, false, Inner::forget)
+    /// Throws away the answer to request `number`, or with none to all requests so far.
+    fn forget(&self, py: Python<'_>, number: Option<u64>) -> PyResult<()> {
+        self.with(py, false, |relay| relay.forget(number))
     }
 
     fn close(&self, py: Python<'_>) {

@@ -81,6 +81,12 @@ impl Seat {
         }))
     }
 
+    /// Says that the request is making progress. If the daemon has gone, the process exits.
+    fn keep_alive(&mut self) -> PyResult<()> {
+        unless_over(self.link.keep_alive())?
+            .ok_or_else(|| pyo3::exceptions::PySystemExit::new_err(()))
+    }
+
     /// `len` stale bytes for part of the answer: in its slot if there is room. They must not be
     /// touched after `answer`.
     fn allocate<'py>(&mut self, py: Python<'py>, len: usize) -> PyResult<Bound<'py, PyAny>> {

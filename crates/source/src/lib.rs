@@ -82,3 +82,17 @@ pub trait Source {
 /// What one worker found out about a source, such as a folder's listing. All workers map the same
 /// copy, so they agree on what each index means.
 pub type Index = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Feeds a digest what a source tells without loading: its length and its fields, in any order.
+pub fn outward(source: &dyn Source, digest: &mut dyn FnMut(&[u8])) {
+    digest(&source.len().to_le_bytes());
+    let mut fields: Vec<_> = source.fields().iter().collect();
+    fields.sort_by_key(|field| &field.name);
+    for Field { name, dtype, shape, .. } in fields {
+        digest(name.as_bytes());
+        digest(dtype.name().as_bytes());
+        shape
+            .iter()
+            .for_each(|extent| digest(&extent.map_or(u64::MAX, |n| n as u64).to_le_bytes()));
+    }
+}

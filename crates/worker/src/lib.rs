@@ -2,6 +2,7 @@
 
 mod indexer;
 mod process;
+mod retry;
 mod rows;
 
 use std::collections::{HashMap, VecDeque};
@@ -20,6 +21,7 @@ use ringfeed_source::{Index, Source};
 
 use indexer::Indexer;
 pub use process::enlist;
+use retry::Retry;
 use rows::TaskRows;
 
 /// While tasks are quicker than this, their answers share a wake-up of the coordinator.
@@ -41,6 +43,7 @@ struct Worker {
     streams: HashMap<StreamId, Result<Box<dyn Source>, Failure>>,
     segments: HashMap<SegmentId, Result<Segment, Failure>>,
     tasks: VecDeque<Task>,
+    retry: Retry,
 }
 
 /// Works for the coordinator at the other end of `socket`, until it closes it.
@@ -63,6 +66,7 @@ fn run_with(socket: UnixStream, sources: Sources, indexer: Indexer) -> Result<()
         streams: HashMap::new(),
         segments: HashMap::new(),
         tasks: VecDeque::new(),
+        retry: Retry::default(),
     };
     match worker.serve() {
         Err(LinkError::Closed) => Ok(()),
@@ -95,7 +99,14 @@ impl Worker {
             previous = stream;
             match next {
                 Some(task) => {
-                    let outcome = self.load(&task).unwrap_or_else(Outcome::Failed);
+                    let mut tries = 0;
+                    let outcome = loop {
+                        let outcome = self.load(&task).unwrap_or_else(Outcome::Failed);
+                        let may_pass = matches!(outcome, Outcome::Bad { in_data: false, .. });
+                        if !(may_pass && self.retry.wait(&mut tries)) {
+                            break outcome;
+                        }
+                    };
                     let nanos = start.elapsed().as_nanos() as u64;
                     self.link.sender.send(&FromWorker::Done(Done { nanos, outcome }))?;
                 }
@@ -152,10 +163,15 @@ impl Worker {
             .ok_or_else(|| Failure::Daemon("a task does not fit its source".into()))?;
         source.set_epoch(task.epoch);
         source.set_occurrences(&task.occurrences);
-        source.get_into(&task.samples, &mut rows).map_err(|error| match error.into_parts() {
-            (message, Some(raised)) => Failure::Raised(message, raised),
-            (message, None) => Failure::Sample(message),
-        })?;
+        if let Err(error) = source.get_into(&task.samples, &mut rows) {
+            let in_data = !error.is_io();
+            let failure = match error.into_parts() {
+                (message, Some(raised)) => Failure::Raised(message, raised),
+                (message, None) => Failure::Sample(message),
+            };
+            let key = task.samples.first().map(|&first| source.name(first)).unwrap_or_default();
+            return Ok(Outcome::Bad { failure, key, in_data });
+        }
         rows.finish().map_err(|(row, field)| {
             let sample = source.name(task.samples[row]);
             Failure::Sample(format!("the source did not write \"{}\" of {sample}", field.name))

@@ -1,7 +1,7 @@
 //! The rest of a recipe, for a user's source. Ops, views and sizes are `ringfeed-data`'s, which
 //! brings the decoders along and so is behind the feature `ops`.
 
-use ringfeed_plan::Order;
+use ringfeed_plan::{Digest, Order};
 use ringfeed_protocol::outline::{self, Extent, LengthTable};
 use ringfeed_protocol::spec::{Key, LengthsWanted, Recipe, SpecError};
 
@@ -30,9 +30,12 @@ pub fn check(recipe: &Recipe) -> Result<(), SpecError> {
 
 /// The index blob of `source`, whose own part is `own`.
 pub fn index(recipe: &Recipe, source: &mut dyn Source, own: &[u8]) -> Result<Vec<u8>, SpecError> {
+    // No sample is read for it, since that could cost anything.
+    let mut digest = Digest::default();
+    ringfeed_source::outward(source, &mut |bytes| digest.bytes(bytes));
     #[cfg(feature = "ops")]
     if needs_feature(recipe)?.is_some() {
-        return ringfeed_data::foreign::index(recipe, source, own);
+        return ringfeed_data::foreign::index(recipe, source, digest.0, own);
     }
     let all = Order::of(source.len());
     let order = outline::in_blocks(recipe, all, source.shuffle_blocks(), || source.blocks())?;
@@ -40,7 +43,7 @@ pub fn index(recipe: &Recipe, source: &mut dyn Source, own: &[u8]) -> Result<Vec
         LengthsWanted::None => None,
         _ => lengths(source).map_err(|error| recipe.source().error(error))?,
     };
-    Ok(outline::write(&order, lengths.as_ref(), own))
+    Ok(outline::write(&order, lengths.as_ref(), digest.0, own))
 }
 
 /// The shapes that `source` tells, if any.

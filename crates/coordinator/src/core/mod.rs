@@ -170,6 +170,9 @@ impl Core {
                             .with(worker)
                             .map_or((), |crew| crew.set_pid(worker, pid));
                     }
+                    FromWorker::Alive if self.pools.guests.contains_key(&worker) => {
+                        return self.pools.with(worker).map_or((), |crew| crew.hear(worker));
+                    }
                     FromWorker::Described(stream, result) => self.described(worker, stream, result),
                     FromWorker::Done(done) => self.done(worker, done),
                     _ => Err("it spoke out of turn"),

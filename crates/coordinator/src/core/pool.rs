@@ -111,6 +111,10 @@ impl Pool {
         self.workers.iter().filter_map(|(&id, worker)| Some((id, worker.tasks.front()?.stream)))
     }
 
+    pub fn hear(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.silent_ticks = 0);
+    }
+
     /// Counts a tick of silence, and returns how many there are, unless it is being killed.
     pub fn tick(&mut self, id: WorkerId) -> Option<u32> {
         let worker = self.workers.get_mut(&id).filter(|worker| worker.is_fit())?;

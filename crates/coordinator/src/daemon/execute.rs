@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Delivery, Place, Reply, StreamId, ToTrainer, ToWorker};
+use ringfeed_protocol::message::{Delivery, Place, Ready, Reply, StreamId, ToTrainer, ToWorker};
 use ringfeed_protocol::printable;
 
 use super::crews::Crew;
@@ -131,15 +131,18 @@ impl Daemon {
         let (pid, mut fd) = (trainer.pid, None);
         let warn = |what: &str| tracing::warn!("trainer {pid}: {}", printable(what));
         match message {
-            ToTrainer::Ready(ready) => match &ready.delivery {
-                Delivery::Batch { slot, .. } => {
-                    trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
+            ToTrainer::Ready(Ready { epoch, skips, delivery, .. }) => {
+                for (_, why) in &skips.named {
+                    warn(&format!("epoch {epoch}: skipped a sample: {why}"));
                 }
-                Delivery::Failed { failure, .. } => {
-                    warn(&format!("epoch {}: {failure}", ready.epoch))
+                match delivery {
+                    Delivery::Batch { slot, .. } => {
+                        trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
+                    }
+                    Delivery::Failed { failure, .. } => warn(&format!("epoch {epoch}: {failure}")),
+                    Delivery::Nothing => {}
                 }
-                Delivery::Nothing => {}
-            },
+            }
             ToTrainer::Answer(_, Reply::Slot { slot, .. }) => {
                 trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
             }

@@ -32,6 +32,7 @@ use ringfeed_protocol::spec::{Recipe, SpecError, Table};
 use ringfeed_source::{Index, Source};
 use serde::{Serialize, de::DeserializeOwned};
 
+pub use self::folder::file_names;
 use self::gate::Gate;
 pub use self::join::members;
 

@@ -4,6 +4,7 @@
 //! in order. What is too little for a whole step is spread evenly or dropped, never repeated.
 
 mod outbox;
+mod replay;
 mod sighted;
 mod step;
 mod unsighted;
@@ -12,7 +13,7 @@ mod windows;
 use self::sighted::Sighted;
 use self::unsighted::{Schedule, Unsighted};
 pub use self::windows::Windows;
-use crate::{Batching, Candidate, Item, Rank, Rules};
+use crate::{Batching, Candidate, Item, Mark, Rank, Rules};
 
 /// Why an epoch of `steps_per_epoch` steps ends early.
 const BARREN: &str = "a whole pass over the source gives no batch, so steps_per_epoch cannot be \
@@ -34,15 +35,28 @@ impl<T: Clone> Epoch<T> {
     /// fed every window; rules that need shapes imply it. Otherwise the plan asks for this rank's
     /// positions alone, at a cost that depends on neither the world size nor the position.
     pub fn new(rules: &Rules, len: u64, epoch: u64, rank: Rank, sighted: bool) -> Epoch<T> {
+        Epoch::resume(rules, len, epoch, rank, sighted, Mark::default())
+    }
+
+    /// The same from `mark` on, which must be [in range](Mark::is_in_range). It is fed at most
+    /// eight windows that come before the mark, and none if batches have a fixed size.
+    pub fn resume(
+        rules: &Rules,
+        len: u64,
+        epoch: u64,
+        rank: Rank,
+        sighted: bool,
+        mark: Mark,
+    ) -> Epoch<T> {
         let is_fixed = matches!(rules.batching, Batching::Fixed { .. });
         Epoch(if sighted || !is_fixed || !rules.pad_to.is_empty() {
-            View::Sighted(Box::new(Sighted::new(rules, len, epoch, rank)))
+            View::Sighted(Box::new(Sighted::new(rules, len, epoch, rank, mark)))
         } else {
-            View::Unsighted(Box::new(Unsighted::new(rules, len, rank)))
+            View::Unsighted(Box::new(Unsighted::new(rules, len, rank, mark)))
         })
     }
 
-    /// The positions to feed, from the epoch's first window on. No window is empty, and none
+    /// The positions to feed, from the first window on. No window is empty, and none
     /// depends on what is fed, so they can be loaded ahead.
     pub fn windows(&self) -> Windows {
         match &self.0 {
@@ -61,10 +75,10 @@ impl<T: Clone> Epoch<T> {
 
     /// Keeps a place among a sighted epoch's items, ahead of those of the next window. The newest
     /// item is held back until another follows, so the caller's own news would overtake it.
-    pub fn interject(&mut self) {
-        if let View::Sighted(epoch) = &mut self.0 {
-            epoch.interject();
-        }
+    ///
+    /// Returns false, and keeps none, if the window is one from before the mark.
+    pub fn interject(&mut self) -> bool {
+        if let View::Sighted(epoch) = &mut self.0 { epoch.interject() } else { false }
     }
 
     /// The next item, or `None` until more is fed. Exactly one item has `ends_epoch`, and nothing
@@ -77,12 +91,12 @@ impl<T: Clone> Epoch<T> {
     }
 }
 
-/// The chunks that `rank` gets in an epoch that is not sighted.
-pub fn unsighted_items(rules: &Rules, len: u64, rank: Rank) -> u64 {
-    Schedule::new(rules, len, rank).items(rules)
+/// The chunks that `rank` gets in an epoch that is not sighted, with those before `mark`.
+pub fn unsighted_items(rules: &Rules, len: u64, rank: Rank, mark: Mark) -> u64 {
+    Schedule::new(rules, len, rank, mark).items(rules)
 }
 
-/// The steps that `rank` takes in an epoch that is not sighted.
-pub fn unsighted_steps(rules: &Rules, len: u64, rank: Rank) -> u64 {
-    Schedule::new(rules, len, rank).steps
+/// The same for its steps.
+pub fn unsighted_steps(rules: &Rules, len: u64, rank: Rank, mark: Mark) -> u64 {
+    Schedule::new(rules, len, rank, mark).steps
 }

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::{Content, Dropped, Item, Rank};
+use crate::form::Ledger;
+use crate::{Content, Dropped, Item, Mark, Rank};
 
 #[derive(Debug)]
 pub(super) struct Outbox<T> {
@@ -11,42 +12,52 @@ pub(super) struct Outbox<T> {
     /// How many of the first items have their `step_elements`. The others are in the open group.
     summed: usize,
     /// The elements of the open group of steps so far.
-    elements: u64,
+    pub elements: u64,
     /// The job's totals as of the newest item.
-    reported: Dropped,
+    pub reported: Ledger,
     /// Whether the newest item may yet prove to be the last.
     hold_newest: bool,
 }
 
 impl<T> Outbox<T> {
     /// With `knows_end`, the last item is known for what it is as soon as it is made.
-    pub fn new(rank: Rank, knows_end: bool) -> Outbox<T> {
+    pub fn new(rank: Rank, knows_end: bool, elements: u64) -> Outbox<T> {
         Outbox {
             rank,
             items: VecDeque::new(),
             summed: 0,
-            elements: 0,
-            reported: Dropped::default(),
+            elements,
+            reported: Ledger::default(),
             hold_newest: !knows_end,
         }
     }
 
-    fn news(&mut self, totals: Dropped) -> Dropped {
-        totals.share_since(std::mem::replace(&mut self.reported, totals), self.rank)
+    /// Adds to the newest item what has been left out since it was last told.
+    fn report(&mut self, totals: Ledger) {
+        let before = std::mem::replace(&mut self.reported, totals);
+        if let Some(item) = self.items.back_mut() {
+            item.dropped += totals.dropped.share_since(before.dropped, self.rank);
+            let start = if item.failed.is_empty() { before.failed } else { item.failed.start };
+            item.failed = start..totals.failed;
+        }
     }
 
-    /// `totals` is all that the job has dropped in this epoch so far.
-    pub fn push(&mut self, content: Content<T>, step: u64, totals: Dropped) {
-        let dropped = self.news(totals);
-        self.items.push_back(Item { content, step, ends_epoch: false, dropped });
+    /// `totals` is all that the job has left out so far.
+    pub fn push(&mut self, content: Content<T>, step: u64, totals: Ledger) {
+        self.items.push_back(Item::new(content, step, Dropped::default()));
+        self.report(totals);
+    }
+
+    /// Says where the epoch goes on after the newest item.
+    pub fn mark(&mut self, after: Mark) {
+        self.items.back_mut().into_iter().for_each(|item| item.after = Some(after));
     }
 
     /// Puts an interjection after the items that are complete. It does not wait for the open group,
     /// which may never fill.
     pub fn interject(&mut self, step: u64) {
         let step = self.items.get(self.summed).map_or(step, |next| next.step);
-        let (content, dropped) = (Content::Interjection, Dropped::default());
-        self.items.insert(self.summed, Item { content, step, ends_epoch: false, dropped });
+        self.items.insert(self.summed, Item::new(Content::Interjection, step, Dropped::default()));
         self.summed += 1;
     }
 
@@ -65,17 +76,14 @@ impl<T> Outbox<T> {
     }
 
     /// Makes the newest item the epoch's last.
-    pub fn end(&mut self, totals: Dropped) {
+    pub fn end(&mut self, step: u64, totals: Ledger) {
         if self.items.is_empty() {
-            self.push(Content::Nothing, 0, totals);
+            self.push(Content::Nothing, step, totals);
         }
         self.close_group();
         self.hold_newest = false;
-        let dropped = self.news(totals);
-        if let Some(last) = self.items.back_mut() {
-            last.ends_epoch = true;
-            last.dropped += dropped;
-        }
+        self.report(totals);
+        self.items.back_mut().into_iter().for_each(|last| last.ends_epoch = true);
     }
 
     pub fn pop(&mut self) -> Option<Item<T>> {

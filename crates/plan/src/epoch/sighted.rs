@@ -4,10 +4,13 @@
 use std::ops::Range;
 
 use super::outbox::Outbox;
+use super::replay::{ASTRAY, Trail};
 use super::step::Step;
 use super::{BARREN, Windows};
 use crate::form::{Former, Ledger, Occasion, Refusal};
-use crate::{Batching, Candidate, Content, Item, Last, MAX_WINDOW, Purpose, Rank, Rules, key};
+use crate::{
+    Batching, Candidate, Content, Item, Last, MAX_WINDOW, Mark, Purpose, Rank, Rules, key,
+};
 
 /// Members dealt in one go. An ordinary window is dealt as soon as it is fed, which lets go of other
 /// ranks' samples, while the rows of a huge split sample are made only as they are asked for.
@@ -32,6 +35,11 @@ pub(super) struct Sighted<T> {
     /// The positions that were fed last.
     window: Range<u64>,
     former: Former<T>,
+    /// The mark that it started from, and whether it has yet to get back there.
+    from: Mark,
+    is_behind: bool,
+    trail: Trail,
+    /// From the mark's offset on.
     ledger: Ledger,
     /// Whether this pass over the source has given a unit.
     is_fruitful: bool,
@@ -45,27 +53,33 @@ pub(super) struct Sighted<T> {
 }
 
 impl<T: Clone> Sighted<T> {
-    pub fn new(rules: &Rules, len: u64, epoch: u64, rank: Rank) -> Sighted<T> {
+    pub fn new(rules: &Rules, len: u64, epoch: u64, rank: Rank, from: Mark) -> Sighted<T> {
         let cycles = rules.steps_per_epoch.is_some();
+        let in_pass = from.offset.checked_rem(len).unwrap_or(0);
         let mut sighted = Sighted {
             rules: rules.clone(),
             len,
             epoch,
             rank,
             state: State::Hungry,
-            unfed: Windows::all(rules, len, rank),
+            unfed: Windows::all(rules, len, rank, from.offset),
             window: 0..0,
-            former: Former::new(rules.batching),
+            former: Former::new(rules.batching, in_pass),
+            from,
+            is_behind: from.units > 0 && !matches!(rules.batching, Batching::Fixed { .. }),
+            trail: Trail::default(),
             ledger: Ledger::default(),
-            is_fruitful: false,
-            first_pass: None,
+            is_fruitful: in_pass > 0,
+            first_pass: (from.offset >= len).then(|| len.saturating_sub(from.left_out)),
             step: Step::new(),
-            steps: 0,
-            dealt: 0,
-            outbox: Outbox::new(rank, cycles),
+            steps: from.step,
+            dealt: from.dealt,
+            outbox: Outbox::new(rank, cycles, from.elements),
         };
         let per_step = rules.per_step(rank);
-        if len == 0 {
+        if rules.steps_per_epoch.is_some_and(|steps| from.step >= steps) {
+            sighted.end();
+        } else if len == 0 || (!cycles && from.offset >= len) {
             sighted.end_pass();
         } else if cycles && per_step > MAX_WINDOW.into() {
             // A step is gathered whole, and a source that starts again puts no bound on it.
@@ -79,7 +93,7 @@ impl<T: Clone> Sighted<T> {
     }
 
     pub fn windows(&self) -> Windows {
-        Windows::all(&self.rules, self.len, self.rank)
+        Windows::all(&self.rules, self.len, self.rank, self.from.offset)
     }
 
     pub fn feed(&mut self, window: Vec<Candidate<T>>) {
@@ -88,6 +102,12 @@ impl<T: Clone> Sighted<T> {
         }
         assert_eq!(self.state, State::Hungry, "a window was fed before `pop` gave None");
         let Some(positions) = self.unfed.next() else { return };
+        if !self.former.carries() {
+            if self.is_behind && positions.start != self.from.offset && !self.arrive() {
+                return;
+            }
+            self.trail = Trail::start(positions.start, self.len - self.owed());
+        }
         let shuffle = |seed| key(Purpose::Units, &[seed, self.epoch, positions.start]);
         let occasion = Occasion {
             shuffle: self.rules.shuffle.map(shuffle),
@@ -100,10 +120,12 @@ impl<T: Clone> Sighted<T> {
         }
     }
 
-    pub fn interject(&mut self) {
-        if self.state != State::Ended {
+    pub fn interject(&mut self) -> bool {
+        let is_news = self.state != State::Ended && !self.is_behind;
+        if is_news {
             self.outbox.interject(self.steps);
         }
+        is_news
     }
 
     pub fn pop(&mut self) -> Option<Item<T>> {
@@ -125,6 +147,16 @@ impl<T: Clone> Sighted<T> {
                 Ok(true) => {
                     drawn += self.step.members.len() - before;
                     self.is_fruitful = true;
+                    if self.former.unseen().is_none() {
+                        self.trail.add(&self.step.members[before..]);
+                    }
+                    if self.is_behind {
+                        self.step.members.clear();
+                        if self.trail.has_reached(&self.from) {
+                            self.arrive();
+                        }
+                        continue;
+                    }
                     self.step.close_unit();
                     if self.step.units() == per_step {
                         self.deal();
@@ -137,15 +169,41 @@ impl<T: Clone> Sighted<T> {
         }
     }
 
+    /// Stops passing over units. Returns false if that is not at the mark, which ends the epoch.
+    fn arrive(&mut self) -> bool {
+        (self.is_behind, self.outbox.reported) = (false, self.ledger);
+        let agrees = self.trail.agrees_with(&self.from);
+        if !agrees {
+            self.refuse(Refusal { tag: None, why: ASTRAY.into() });
+        }
+        agrees
+    }
+
+    fn mark(&self) -> Mark {
+        let (step, dealt, elements) = (self.steps, self.dealt, self.outbox.elements);
+        let mark = Mark { step, dealt, elements, ..Mark::default() };
+        match self.former.unseen() {
+            Some(unseen) => {
+                Mark { offset: self.window.end - unseen, left_out: self.len - self.owed(), ..mark }
+            }
+            None => self.trail.lead_to(mark),
+        }
+    }
+
     fn deal(&mut self) {
         self.dealt += self.step.samples();
         self.outbox.add_elements(self.step.elements());
+        let mut takes_part = false;
         self.step.deal(&self.rules, self.rank, |chunk| {
-            self.outbox.push(Content::Chunk(chunk), self.steps, self.ledger.dropped);
+            takes_part = true;
+            self.outbox.push(Content::Chunk(chunk), self.steps, self.ledger);
         });
         self.steps += 1;
         if self.steps.is_multiple_of(self.rules.accumulate) {
             self.outbox.close_group();
+        }
+        if takes_part {
+            self.outbox.mark(self.mark());
         }
         if self.rules.steps_per_epoch == Some(self.steps) {
             self.end();
@@ -153,6 +211,9 @@ impl<T: Clone> Sighted<T> {
     }
 
     fn end_pass(&mut self) {
+        if self.is_behind && !self.arrive() {
+            return;
+        }
         if self.rules.steps_per_epoch.is_none() {
             self.last_step();
             self.end();
@@ -179,19 +240,20 @@ impl<T: Clone> Sighted<T> {
     /// The samples of the first pass that nothing but the epoch's end keeps from being dealt.
     fn owed(&self) -> u64 {
         let Ledger { dropped, failed } = self.ledger;
-        self.first_pass.unwrap_or_else(|| self.len.saturating_sub(dropped.total() + failed))
+        let left_out = self.from.left_out + dropped.total() + failed;
+        self.first_pass.unwrap_or(self.len.saturating_sub(left_out))
     }
 
     fn refuse(&mut self, Refusal { tag, why }: Refusal<T>) {
-        self.outbox.push(Content::Refused { tag, why }, self.steps, self.ledger.dropped);
+        self.outbox.push(Content::Refused { tag, why }, self.steps, self.ledger);
         self.end();
     }
 
     fn end(&mut self) {
         self.ledger.dropped.unread = self.owed().saturating_sub(self.dealt);
-        self.outbox.end(self.ledger.dropped);
+        self.outbox.end(self.from.step, self.ledger);
         self.state = State::Ended;
         // Lets go of the samples that no step took.
-        (self.former, self.step) = (Former::new(self.rules.batching), Step::new());
+        (self.former, self.step) = (Former::new(self.rules.batching, 0), Step::new());
     }
 }

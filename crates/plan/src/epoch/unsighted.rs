@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use super::step::{chunk_rows, most_chunks};
 use super::{BARREN, Windows};
-use crate::{Candidate, Chunk, Content, Dropped, Fate, Item, Last, Rank, Rules};
+use crate::{Candidate, Chunk, Content, Dropped, Fate, Item, Last, Mark, Rank, Rules};
 
 /// Which positions each step takes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
     rank: Rank,
+    pub from: Mark,
     size: u64,
     per_step: u64,
     /// The positions that are delivered, over all ranks.
@@ -20,22 +21,28 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(rules: &Rules, len: u64, rank: Rank) -> Schedule {
-        let per_step = rules.per_step(rank);
-        let total = match rules.steps_per_epoch {
-            Some(steps) if len > 0 => steps.saturating_mul(per_step),
-            _ if rules.last == Last::Drop => len - len % per_step,
-            _ => len,
+    pub fn new(rules: &Rules, len: u64, rank: Rank, from: Mark) -> Schedule {
+        let (per_step, unread) = (rules.per_step(rank), len.saturating_sub(from.offset));
+        let rest = match rules.steps_per_epoch {
+            Some(steps) if len > 0 => steps.saturating_sub(from.step).saturating_mul(per_step),
+            _ if rules.last == Last::Drop => unread - unread % per_step,
+            _ => unread,
         };
-        let left_over = total % per_step;
+        let total = from.offset.saturating_add(rest);
+        let (whole, left_over) =
+            ((total - from.offset) / per_step, (total - from.offset) % per_step);
         let takes_last = if rules.even { left_over > 0 } else { rank.portion(left_over) > 0 };
-        let size = rank.portion(per_step);
-        Schedule { rank, size, per_step, total, steps: total / per_step + u64::from(takes_last) }
+        let steps = from.step.saturating_add(whole + u64::from(takes_last));
+        Schedule { rank, from, size: rank.portion(per_step), per_step, total, steps }
     }
 
-    /// The positions that the steps before `step` take, over all ranks.
+    /// The positions that the steps before `step` take, over all ranks. Before the mark, that is
+    /// known only for the start of its group of steps.
     fn before(&self, step: u64) -> u64 {
-        step.saturating_mul(self.per_step).min(self.total)
+        let Some(since) = step.checked_sub(self.from.step) else {
+            return self.from.offset.saturating_sub(self.from.elements);
+        };
+        self.from.offset.saturating_add(since.saturating_mul(self.per_step)).min(self.total)
     }
 
     fn dealt(&self, steps: Range<u64>) -> u64 {
@@ -55,9 +62,10 @@ impl Schedule {
 
     pub fn items(&self, rules: &Rules) -> u64 {
         let chunks = |rows| most_chunks(rules, rows, self.rank) as u64;
-        let whole = self.total / self.per_step;
-        whole.saturating_mul(chunks(self.per_step))
-            + (self.steps - whole) * chunks(self.total % self.per_step)
+        let rest = self.total - self.from.offset;
+        let whole = self.from.step.saturating_add(rest / self.per_step);
+        let last = (self.steps - whole) * chunks(rest % self.per_step);
+        whole.saturating_mul(chunks(self.per_step)).saturating_add(last)
     }
 }
 
@@ -73,22 +81,22 @@ pub(super) struct Unsighted<T> {
 }
 
 impl<T> Unsighted<T> {
-    pub fn new(rules: &Rules, len: u64, rank: Rank) -> Unsighted<T> {
-        let schedule = Schedule::new(rules, len, rank);
+    pub fn new(rules: &Rules, len: u64, rank: Rank, from: Mark) -> Unsighted<T> {
+        let schedule = Schedule::new(rules, len, rank, from);
         let share = rank.portion(len.saturating_sub(schedule.total));
         let left_out = match rules.steps_per_epoch {
             Some(_) => Dropped { unread: share, ..Dropped::default() },
             None => Dropped { remainder: share, ..Dropped::default() },
         };
         let mut items = VecDeque::new();
-        if schedule.steps == 0 {
+        if schedule.steps == from.step {
             let content = match rules.steps_per_epoch {
-                Some(_) => Content::Refused { tag: None, why: BARREN.into() },
-                None => Content::Nothing,
+                Some(_) if len == 0 => Content::Refused { tag: None, why: BARREN.into() },
+                _ => Content::Nothing,
             };
-            items.push_back(Item { content, step: 0, ends_epoch: true, dropped: left_out });
+            items.push_back(Item { ends_epoch: true, ..Item::new(content, from.step, left_out) });
         }
-        Unsighted { rules: rules.clone(), schedule, step: 0, left_out, items }
+        Unsighted { rules: rules.clone(), schedule, step: from.step, left_out, items }
     }
 
     pub fn windows(&self) -> Windows {
@@ -106,6 +114,10 @@ impl<T> Unsighted<T> {
         let mut samples = window.into_iter();
         let group = step - step % rules.accumulate;
         let step_elements = schedule.dealt(group..group.saturating_add(rules.accumulate));
+        let offset = schedule.before(step + 1);
+        let is_open = !(step + 1).is_multiple_of(rules.accumulate);
+        let elements = if is_open { schedule.dealt(group..step + 1) } else { 0 };
+        let mark = Mark { step: step + 1, offset, elements, dealt: offset, ..Mark::default() };
         let chunks = most_chunks(rules, schedule.dealt(step..step + 1), schedule.rank);
         for (at, rows) in chunk_rows(rules, planned, chunks).enumerate() {
             let mut kept = Vec::with_capacity(rows.min(samples.len()));
@@ -130,8 +142,8 @@ impl<T> Unsighted<T> {
                 last_chunk,
                 step_elements,
             });
-            let dropped = std::mem::take(&mut dropped);
-            self.items.push_back(Item { content, step, ends_epoch, dropped });
+            let item = Item::new(content, step, std::mem::take(&mut dropped));
+            self.items.push_back(Item { ends_epoch, after: last_chunk.then_some(mark), ..item });
         }
         self.step += 1;
     }

@@ -19,18 +19,18 @@ enum Kind {
 }
 
 impl Windows {
-    pub(super) fn all(rules: &Rules, len: u64, rank: Rank) -> Windows {
+    pub(super) fn all(rules: &Rules, len: u64, rank: Rank, next: u64) -> Windows {
         let size = match rules.batching {
             Batching::Fixed { .. } => rules.per_step(rank),
             Batching::Dynamic(dynamic) => dynamic.window.into(),
             Batching::Packed(packing) => packing.window.into(),
         };
         let endless = rules.steps_per_epoch.is_some();
-        Windows(Kind::All { next: 0, size: size.min(MAX_WINDOW.into()), len, endless })
+        Windows(Kind::All { next, size: size.min(MAX_WINDOW.into()), len, endless })
     }
 
     pub(super) fn own(schedule: Schedule) -> Windows {
-        Windows(Kind::Own { step: 0, schedule })
+        Windows(Kind::Own { step: schedule.from.step, schedule })
     }
 }
 

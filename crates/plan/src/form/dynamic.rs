@@ -26,16 +26,20 @@ pub(crate) struct Grouper<T> {
 }
 
 impl<T> Grouper<T> {
-    pub fn new(budget: Dynamic) -> Grouper<T> {
+    pub fn new(budget: Dynamic, offset: u64) -> Grouper<T> {
         Grouper {
             budget,
-            windows: 0,
+            windows: offset / u64::from(budget.window),
             carried: Vec::new(),
             pool: Vec::new(),
             listed: Vec::new(),
             batches: Vec::new(),
             turns: Turns::default(),
         }
+    }
+
+    pub fn carries(&self) -> bool {
+        !self.carried.is_empty()
     }
 
     pub fn feed(

@@ -40,7 +40,7 @@ pub(crate) struct Refusal<T> {
 }
 
 /// The epoch's samples that are not delivered, over all ranks.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ledger {
     pub dropped: Dropped,
     pub failed: u64,
@@ -81,12 +81,23 @@ pub(crate) enum Former<T> {
 }
 
 impl<T: Clone> Former<T> {
-    pub fn new(batching: Batching) -> Former<T> {
+    /// Its first window starts `offset` positions into a pass over the source.
+    pub fn new(batching: Batching, offset: u64) -> Former<T> {
         match batching {
             Batching::Fixed { .. } => Former::Fixed(Vec::new().into_iter()),
-            Batching::Dynamic(dynamic) => Former::Dynamic(Grouper::new(dynamic)),
+            Batching::Dynamic(dynamic) => Former::Dynamic(Grouper::new(dynamic, offset)),
             Batching::Packed(packing) => Former::Packed(Packer::new(packing)),
         }
+    }
+
+    /// Whether the next window's units will depend on the windows before it.
+    pub fn carries(&self) -> bool {
+        matches!(self, Former::Dynamic(grouper) if grouper.carries())
+    }
+
+    /// Where units are samples: how many of the window's it has not looked at.
+    pub fn unseen(&self) -> Option<u64> {
+        if let Former::Fixed(samples) = self { Some(samples.len() as u64) } else { None }
     }
 
     /// Takes the next window, once the units of the one before have all been drawn.

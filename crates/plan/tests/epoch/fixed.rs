@@ -76,7 +76,7 @@ fn an_unsighted_rank_asks_only_for_its_own_positions() {
     let start = u64::from(MAX_ROWS) * u64::from(u32::MAX - 1);
     let mut windows = Epoch::<u64>::new(&rules, u64::MAX, 0, last, false).windows();
     assert_eq!(windows.next(), Some(start..start + u64::from(MAX_ROWS)));
-    assert_eq!(unsighted_items(&rules, u64::MAX, last), 257);
+    assert_eq!(unsighted_items(&rules, u64::MAX, last, Mark::default()), 257);
 }
 
 proptest! {
@@ -99,9 +99,9 @@ proptest! {
             let rank = rank(index, world_size);
             let items = epoch(&rules, len, rank);
             prop_assert_eq!(&items, &plain(&rules, len, rank, true));
-            prop_assert_eq!(counts(&items).len() as u64, unsighted_items(&rules, len, rank));
+            prop_assert_eq!(counts(&items).len() as u64, unsighted_items(&rules, len, rank, Mark::default()));
             let steps = crate::drive::chunks(&items).filter(|chunk| chunk.last_chunk).count();
-            prop_assert_eq!(steps as u64, unsighted_steps(&rules, len, rank));
+            prop_assert_eq!(steps as u64, unsighted_steps(&rules, len, rank, Mark::default()));
             left_out += dropped(&items).total();
             dealt.extend(items.iter().map(|item| item.step).zip(samples(&items)));
         }

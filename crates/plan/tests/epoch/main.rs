@@ -8,3 +8,4 @@ mod fixed;
 mod packed;
 mod properties;
 mod resources;
+mod resume;

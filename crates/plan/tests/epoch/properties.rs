@@ -10,9 +10,9 @@ use crate::chunks::any_chunks;
 use crate::drive::*;
 
 /// Each sample's length and fate.
-type Data = Vec<(usize, Fate)>;
+pub type Data = Vec<(usize, Fate)>;
 
-fn any_data() -> impl Strategy<Value = Data> {
+pub fn any_data() -> impl Strategy<Value = Data> {
     let fate =
         prop_oneof![10 => Just(Fate::Kept), 1 => Just(Fate::Filtered), 1 => Just(Fate::Failed)];
     prop::collection::vec((0..40usize, fate), 0..200)
@@ -28,7 +28,7 @@ fn any_budget() -> impl Strategy<Value = Dynamic> {
     )
 }
 
-fn any_rules() -> impl Strategy<Value = Rules> {
+pub fn any_rules() -> impl Strategy<Value = Rules> {
     let packing = |(length, size, window)| {
         Batching::Packed(Packing { length, size, window, overlong: Overlong::Truncate })
     };
@@ -59,7 +59,7 @@ fn ranks(rules: &Rules, data: &Data, world_size: u32) -> Vec<Items> {
 }
 
 /// The samples of each batch, step by step and rank by rank.
-fn batches(ranks: &[Items]) -> Vec<Vec<u64>> {
+pub fn batches(ranks: &[Items]) -> Vec<Vec<u64>> {
     let mut batches = BTreeMap::<_, Vec<u64>>::new();
     for (rank, items) in ranks.iter().enumerate() {
         for (item, chunk) in items.iter().zip(chunks(items)) {

@@ -10,7 +10,9 @@ use ringfeed_array::Field;
 use serde::{Deserialize, Serialize};
 
 pub use crew::{Ending, FromSponsor, MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_SEATS, Reply, ToSponsor};
-pub use trainer::{Attach, Delivery, FromTrainer, Lease, Ready, SpecText, ToTrainer};
+pub use trainer::{
+    Attach, Delivery, FromTrainer, Lease, Progress, Ready, Skips, SpecText, ToTrainer,
+};
 pub use worker::{Done, FromWorker, Outcome, Target, Task, ToWorker};
 
 use crate::spec::SpecError;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use ringfeed_plan::Dropped;
+use ringfeed_plan::{Dropped, Mark};
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Failure, IndexId, Place, Reply, SegmentId, SlotId};
@@ -17,9 +17,10 @@ pub enum FromTrainer {
     Stop,
     /// The trainer has finished with a slot.
     Release(Lease),
-    /// Give up the batches that are under way, and start this epoch.
+    /// Give up the batches that are under way, and go on from there.
     Seek {
         epoch: u64,
+        from: Progress,
     },
     /// The trainer has seen this many batches in all, and is about to sleep until the next.
     Waiting {
@@ -91,6 +92,28 @@ pub struct Lease {
     pub generation: u64,
 }
 
+/// A place among an epoch's items. The default is its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub mark: Mark,
+    /// Of the step that follows the mark.
+    pub chunks: u64,
+}
+
+/// Bad samples that were passed over, under `on_error = "skip"`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skips {
+    pub count: u64,
+    /// Where every rank meets them, only the first counts them as failed.
+    pub failed: u64,
+    /// Each one's key and what is wrong with it, up to [`Skips::MAX_NAMED`].
+    pub named: Vec<(String, String)>,
+}
+
+impl Skips {
+    pub const MAX_NAMED: usize = 1 << 13;
+}
+
 /// The next item of an epoch. Whatever it is, its lease must be released.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ready {
@@ -101,6 +124,9 @@ pub struct Ready {
     pub ends_epoch: bool,
     /// This rank's share of the samples that were dropped since the item before.
     pub dropped: Dropped,
+    pub skips: Skips,
+    /// Where the epoch goes on, unless it ends.
+    pub after: Progress,
     /// How many slots the ring has at present.
     pub slots: usize,
     pub delivery: Delivery,
@@ -110,8 +136,8 @@ pub struct Ready {
 pub enum Delivery {
     /// A batch, how many samples start in it, how many elements it has, and how many of those are padding.
     Batch { slot: Place, samples: u64, elements: u64, padding: u64 },
-    /// Why this many samples do not come.
-    Failed { failure: Failure, samples: u64 },
-    /// The end of an epoch, with no batch to mark it.
+    /// Why this many samples do not come, and the key of the one that is to blame.
+    Failed { failure: Failure, samples: u64, key: Option<String> },
+    /// No batch, but the end of an epoch or news of skips.
     Nothing,
 }

@@ -78,6 +78,8 @@ pub enum FromWorker {
     Described(StreamId, Result<Description, Failure>),
     /// About the oldest task that was not done.
     Done(Done),
+    /// The oldest request takes long, but the worker does not hang.
+    Alive,
     /// The oldest request needs this many bytes. The worker gives up the room that it had for it.
     Need(usize),
     /// The oldest request's answer is in the first `len` bytes of its room.
@@ -106,5 +108,9 @@ pub enum Outcome {
     },
     /// The heap is too small; this many bytes are enough.
     Overflow(usize),
+    /// One of the samples cannot be loaded. `key` is the first one's name. A fault that is
+    /// `in_data` comes at every try.
+    Bad { failure: Failure, key: String, in_data: bool },
+    /// The task cannot be done, whatever its samples.
     Failed(Failure),
 }

@@ -1,7 +1,7 @@
 //! The outline: what the plan must know of a source, in bytes that every process maps.
 //!
-//! An index blob has four sections: the order, the lengths' layout, their tables and the source's
-//! own index. It starts with the offset at which each begins and ends, as little-endian `u64`s.
+//! An index blob has five sections: the order, the lengths' layout, their tables, the data's digest
+//! and the source's own index. It starts with the offset at which each begins and ends, as little-endian `u64`s.
 
 mod blocks;
 mod lengths;
@@ -18,7 +18,7 @@ pub use self::lengths::{Extent, LengthTable, Lengths};
 
 type Blob = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-const SECTIONS: usize = 4;
+const SECTIONS: usize = 5;
 const WORD: usize = size_of::<u64>();
 
 /// Every section starts at a multiple of this.
@@ -30,28 +30,37 @@ pub struct Outline {
     /// Neither shuffled nor sharded.
     pub order: Order,
     pub lengths: Option<Lengths>,
+    /// Tells this data from other data, wherever it lies.
+    pub digest: u64,
 }
 
 impl Outline {
     /// Reads the start of an index blob. The tables stay where they are.
     pub fn read(blob: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Option<Outline> {
-        let [order, layout, tables, _] = sections(&blob)?;
+        let [order, layout, tables, digest, _] = sections(&blob)?;
+        let digest = u64::from_le_bytes((*blob).as_ref()[digest].try_into().ok()?);
         let order = Order::read(Arc::clone(&blob), order)?;
         let lengths = match layout.is_empty() {
             true => None,
             false => Some(Lengths::read(blob, layout, tables, order.source_len())?),
         };
-        Some(Outline { order, lengths })
+        Some(Outline { order, lengths, digest })
     }
 }
 
 /// Makes an index blob. Each table of `lengths` must have an entry for every sample of the source.
-pub fn write(order: &Order, lengths: Option<&LengthTable>, source_index: &[u8]) -> Vec<u8> {
+pub fn write(
+    order: &Order,
+    lengths: Option<&LengthTable>,
+    digest: u64,
+    source_index: &[u8],
+) -> Vec<u8> {
     type Writer<'a> = &'a dyn Fn(&mut Vec<u8>);
     let writers: [Writer; SECTIONS] = [
         &|out| order.write(out),
         &|out| lengths.iter().for_each(|table| table.write_layout(out)),
         &|out| lengths.iter().for_each(|table| table.write_tables(out)),
+        &|out| out.extend(digest.to_le_bytes()),
         &|out| out.extend_from_slice(source_index),
     ];
     let mut blob = vec![0; 2 * SECTIONS * WORD];

@@ -31,6 +31,8 @@ const KEYS: &[&str] = &[
     "shard",
     "prefetch",
     "hang_seconds",
+    "on_error",
+    "max_errors",
 ];
 
 /// A stream's spec, checked as far as is possible without opening its data.
@@ -40,6 +42,8 @@ pub struct StreamSpec {
     pub prefetch: Option<usize>,
     /// A worker that takes longer over one task is replaced.
     pub hang_limit: Duration,
+    /// With `on_error = "skip"`: how many samples an epoch may skip.
+    pub max_skips: Option<u64>,
     /// `lengths = "on_load"`: take the windowed path even where shapes are known.
     pub on_load: bool,
     pub rules: Rules,
@@ -79,6 +83,7 @@ impl StreamSpec {
             recipe,
             prefetch: stream.maybe("prefetch", |n| n.int(1..=MAX_PREFETCH))?,
             hang_limit: stream.or("hang_seconds", DEFAULT_HANG_LIMIT, seconds)?,
+            max_skips: max_skips(&stream)?,
             on_load,
             shard_by_rank: shard_by_rank(&stream, &rules)?,
             batch_last: batch::is_batch_last(&batch)?,
@@ -91,6 +96,17 @@ impl StreamSpec {
     /// What the batch keys mean for `fields`, which are those after the ops.
     pub fn layout_keys(&self, fields: &[Field]) -> Result<LayoutKeys, SpecError> {
         self.fields.resolve(fields, &self.rules, self.hf)
+    }
+}
+
+fn max_skips(stream: &Table<'_>) -> Result<Option<u64>, SpecError> {
+    let skips =
+        stream.or("on_error", false, |word| word.choice(&[("fail", false), ("skip", true)]))?;
+    match (skips, stream.maybe("max_errors", |count| count.int(0..=u64::MAX))?) {
+        (false, Some(1..)) => {
+            Err(stream.key.child("max_errors").error("this needs on_error = \"skip\""))
+        }
+        (_, most) => Ok(skips.then_some(most.unwrap_or(u64::MAX))),
     }
 }
 

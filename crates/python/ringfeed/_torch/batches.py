@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import logging
 import math
@@ -17,9 +18,11 @@ from ringfeed._crew import Crew
 from ringfeed._seeding import Apart
 from ringfeed._torch import parcel
 from ringfeed._torch.collate import OwnMemory
-from ringfeed._torch.fetch import Exhausted, Fetcher, doing
+from ringfeed._torch.course import Course, Streamed
+from ringfeed._torch.fetch import Fetcher, doing
 from ringfeed._torch.job import Job, Request
-from ringfeed._torch.worker import BATCH, RAISED, Worker
+from ringfeed._torch.stream import Exhausted, Stream
+from ringfeed._torch.worker import BATCH, EXHAUSTED, RAISED, Worker
 
 _log = logging.getLogger("ringfeed")
 
@@ -31,22 +34,29 @@ class WorkerError(_native.SampleError, RuntimeError):
     """A batch's workers died, or it did not come in time. torch raises a RuntimeError for these."""
 
 
-class InTrainer(Iterator[Any]):
-    """With `apart`, the user's code does not draw from the trainer's generators."""
+class InTrainer(Iterator[tuple[Any, int]]):
+    """Batches with their tickets. With `apart`, the user's code does not draw from the trainer's
+    generators."""
 
-    def __init__(self, job: Job, requests: Iterator[Request], apart: Apart | None) -> None:
-        self._fetcher = Fetcher(job, OwnMemory(), [-1])
-        self._requests = requests
+    def __init__(self, job: Job, course: Course, apart: Apart | None) -> None:
+        progress = [-1]
+        self._stream = Stream(job, progress, None)
+        self._fetcher = Fetcher(job, OwnMemory(), progress, self._stream)
+        self._course = course
+        self._start = course.places[0] if isinstance(course, Streamed) else None
         self._apart = apart
 
-    def __next__(self) -> Any:
-        request = next(self._requests)
+    def __next__(self) -> tuple[Any, int]:
+        request = next(self._course)
+        if self._start is not None:
+            request, self._start = request._replace(start=self._start), None
         try:
-            if self._apart is None:
-                return self._fetcher.fetch(request)[0]
-            with self._apart:
-                return self._fetcher.fetch(request)[0]
+            with self._apart or contextlib.nullcontext():
+                batch, _ = self._fetcher.fetch(request)
+            return batch, self._course.receive(0, request, self._stream.place())
         except Exhausted:
+            if isinstance(self._course, Streamed):
+                self._course.end(0, self._stream.ending())
             raise StopIteration from None
         except StopIteration as error:
             raise RuntimeError(f"StopIteration while {self._fetcher.doing(request)}") from error
@@ -69,9 +79,16 @@ class Workers:
     ) -> None:
         self.job, self.count, self.depth = worker.job, worker.count, depth
         self.relay, link = _native.Relay.connect(depth, hang_seconds, rank, socket)
-        crew = Crew(worker.count, worker, context)
-        crew.serve(link)
-        self.close = weakref.finalize(self, _close, self.relay, crew)
+        self._crew = Crew(worker.count, worker, context)
+        self._crew.serve(link)
+        self.close = weakref.finalize(self, _close, self.relay, self._crew)
+
+    def reconnect(self) -> bool:
+        """If the daemon was lost, waits for the next. All workers are then new."""
+        link = self.relay.reconnect()
+        if link is not None:
+            self._crew.serve(link)
+        return link is not None
 
 
 def _close(relay: _native.Relay, crew: Crew) -> None:
@@ -79,7 +96,7 @@ def _close(relay: _native.Relay, crew: Crew) -> None:
     crew.close()
 
 
-@dataclass
+@dataclass(eq=False)
 class _Asked:
     request: Request
     seat: int
@@ -87,50 +104,76 @@ class _Asked:
     deaths: int = 0
 
 
-class FromWorkers(Iterator[Any]):
-    """Gives out requests to the workers in turn, and at the same moments, as torch does."""
+class FromWorkers(Iterator[tuple[Any, int]]):
+    """Batches with their tickets. Requests go to the workers in turn, and at the same moments, as
+    in torch. `requests` are those of `course`."""
 
     def __init__(
-        self, workers: Workers, requests: Iterator[Request], in_order: bool, timeout: float
+        self,
+        workers: Workers,
+        course: Course,
+        requests: Iterator[Request],
+        in_order: bool,
+        timeout: float,
     ) -> None:
         self._workers = workers
+        self._course = course
         self._requests = requests
         self._in_order = in_order
         self._timeout = timeout or math.inf
         # In the order in which their batches are due.
         self._open: list[_Asked] = []
-        self._turns = itertools.cycle(range(workers.count))
+        self._turns = (turn % workers.count for turn in itertools.count(course.turn))
         self._exhausted: set[int] = set()
-        workers.relay.forget()
+        # The seats whose workers have been told where in an iterable dataset to start.
+        self._started: set[int] = set()
+        workers.relay.forget(None)
         for _ in range(workers.depth):
             self._ask()
 
-    def __next__(self) -> Any:
-        relay = self._workers.relay
+    def __next__(self) -> tuple[Any, int]:
         while self._open:
-            number = relay.wait(self._open[0].number if self._in_order else None, self._timeout)
-            if number is None:
-                raise WorkerError(f"DataLoader timed out after {self._timeout} seconds")
-            at = next(at for at, asked in enumerate(self._open) if asked.number == number)
-            asked = self._open.pop(at)
+            asked = self._wait()
             try:
-                answer = relay.take(number)
+                answer = self._workers.relay.take(asked.number)
                 if isinstance(answer, _native.Lost):
                     self._ask_again(asked, answer)
-                    self._open.insert(at, asked)
                     continue
-                kind, content = parcel.unpack(*answer)
-            except Exception:
-                self._ask()
+                kind, content, place = parcel.unpack(*answer)
+            except Exception as error:
+                self._fail(asked, error)
                 raise
-            if kind not in (BATCH, RAISED):
+            if kind not in (BATCH, RAISED, EXHAUSTED):
+                self._restart(asked.seat)
+                continue
+            if kind == EXHAUSTED and isinstance(self._course, Streamed):
+                self._course.end(asked.seat, place)
                 self._exhausted.add(asked.seat)
+            self._open.remove(asked)
             self._ask()
             if kind == BATCH:
-                return content
+                return content, self._course.receive(asked.seat, asked.request, place)
             if kind == RAISED:
                 raise _raised.unpack(content)
         raise StopIteration
+
+    def _wait(self) -> _Asked:
+        """The request whose answer is next."""
+        while True:
+            try:
+                due = self._open[0].number if self._in_order else None
+                number = self._workers.relay.wait(due, self._timeout)
+            except _native.DaemonError as cause:
+                if not self._workers.reconnect():
+                    raise
+                _log.warning("%s; attached again", cause)
+                self._started.clear()
+                for asked in self._open:
+                    self._send(asked)
+                continue
+            if number is None:
+                raise WorkerError(f"DataLoader timed out after {self._timeout} seconds")
+            return next(asked for asked in self._open if asked.number == number)
 
     def _ask(self) -> None:
         count = self._workers.count
@@ -146,20 +189,38 @@ class FromWorkers(Iterator[Any]):
         self._open.append(asked)
 
     def _send(self, asked: _Asked) -> None:
-        payload = pickle.dumps(tuple(asked.request), 5)
-        asked.number = self._workers.relay.request(asked.seat, payload)
+        request = asked.request
+        if isinstance(self._course, Streamed) and asked.seat not in self._started:
+            self._started.add(asked.seat)
+            request = request._replace(start=self._course.places[asked.seat])
+        asked.number = self._workers.relay.request(asked.seat, pickle.dumps(tuple(request), 5))
+
+    def _restart(self, seat: int) -> None:
+        """Has a new worker take up an iterable dataset where its predecessor's answers ended."""
+        self._started.discard(seat)
+        for asked in self._open:
+            if asked.seat == seat:
+                self._workers.relay.forget(asked.number)
+                self._send(asked)
 
     def _ask_again(self, asked: _Asked, lost: _native.Lost) -> None:
         """Has the worker's successor redo a request, or raises."""
         job = self._workers.job
-        where = doing(job, asked.request.indices, lost.at)
-        if job.is_iterable:
-            self._exhausted.update(range(self._workers.count))
-            self._open.clear()
-            raise WorkerError(f"worker {asked.seat} {lost.how} while {where}")
         if lost.how:
+            where = doing(job, asked.request.indices, lost.at)
             asked.deaths += 1
             if asked.deaths == _MAX_DEATHS:
                 raise WorkerError(f"{asked.deaths} workers died while {where}; the last {lost.how}")
             _log.warning("worker %d %s while %s; it is replaced", asked.seat, lost.how, where)
-        self._send(asked)
+        if job.is_iterable:
+            self._restart(asked.seat)
+        else:
+            self._send(asked)
+
+    def _fail(self, asked: _Asked, error: Exception) -> None:
+        self._open.remove(asked)
+        # An iterable dataset has no way around an item that kills its worker.
+        if self._workers.job.is_iterable and isinstance(error, WorkerError):
+            self._exhausted.update(range(self._workers.count))
+            self._open.clear()
+        self._ask()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import pickle
 import reprlib
@@ -10,23 +9,17 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch.utils.data import IterDataPipe, Subset, default_collate
-from torch.utils.data.graph_settings import apply_random_seed
+from torch.utils.data import Subset, default_collate
 
 from ringfeed import _native
 from ringfeed._seeding import seed_all
 from ringfeed._torch import collate
 from ringfeed._torch.in_place import Form
 from ringfeed._torch.job import Job, Request
-from ringfeed._torch.sampling import chunks
+from ringfeed._torch.stream import Stream
 
 _brief = reprlib.Repr()
 _brief.maxlist, _brief.maxstring, _brief.maxother = 32, 200, 200
-
-
-class Exhausted(Exception):
-    """An iterable dataset has no more batches."""
 
 
 def doing(job: Job, indices: list[Any], at: int | None) -> str:
@@ -41,15 +34,14 @@ def doing(job: Job, indices: list[Any], at: int | None) -> str:
 class Fetcher:
     """It keeps `progress[0]` at the sample that it is on, or at -1 while it is on none."""
 
-    def __init__(self, job: Job, memory: collate.Memory, progress: Any) -> None:
+    def __init__(self, job: Job, memory: collate.Memory, progress: Any, stream: Stream) -> None:
         self._job = job
         self._memory = memory
         self._progress = progress
         self._collates = job.is_batched and job.collate_fn is default_collate
         self._fills = self._collates and hasattr(job.dataset, "get_into")
         self._form: Form | None = None
-        self._loop = -1
-        self._batches: Iterator[list[Any]] = iter(())
+        self._stream = stream
 
     def doing(self, request: Request) -> str:
         at = self._progress[0]
@@ -60,7 +52,7 @@ class Fetcher:
         job = self._job
         self._progress[0] = -1
         if job.is_iterable:
-            samples = self._take(request)
+            samples = self._stream.take(request)
         elif self._fills and request.indices and (form := self._find_form(request)):
             return self._fill(form, request), len(request.indices)
         elif job.is_batched and _has_getitems(job.dataset):
@@ -102,32 +94,6 @@ class Fetcher:
             self._job.dataset.get_into(index, out)
         self._progress[0] = -1
         return batch
-
-    def _take(self, request: Request) -> list[Any]:
-        """The next samples of an iterable dataset."""
-        job = self._job
-        if request.loop != self._loop:
-            self._loop, self._batches = request.loop, iter(())
-            if request.shared_seed is not None and isinstance(job.dataset, IterDataPipe):
-                apply_random_seed(job.dataset, torch.Generator().manual_seed(request.shared_seed))
-            # With no generator in it, it can go on after the dataset has raised.
-            counted = zip(
-                map(_noting(self._progress), itertools.count()), job.dataset, strict=False
-            )
-            self._batches = chunks(map(operator.itemgetter(1), counted), job.batch_size or 1)
-            if job.dealer:
-                self._batches = (share.samples for share in job.dealer.deal(self._batches))
-        samples = next(self._batches, None)
-        if samples is None or len(samples) < (job.batch_size or 1):
-            if samples is None or not job.dealer:
-                self._batches = iter(())
-            if samples is None or job.drop_last:
-                raise Exhausted
-        return samples
-
-
-def _noting(progress: Any) -> Any:
-    return lambda count: progress.__setitem__(0, count)
 
 
 def _has_getitems(dataset: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ringfeed._torch.reel import Place
 from ringfeed._torch.sampling import Dealer
 
 
@@ -33,7 +34,10 @@ class Request(NamedTuple):
     epoch: int
     shared_seed: int | None
     """For the shufflers of a DataPipe."""
+    step: int
     position: int
     """Of its first index, in the epoch."""
     indices: list[Any]
     """Empty for an iterable dataset."""
+    start: Place | None = None
+    """For an iterable dataset: set in the first request that a worker gets in a loop."""

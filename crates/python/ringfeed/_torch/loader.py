@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sized
 from os import PathLike
 from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
 
-from ringfeed import _native
+from ringfeed import _native, _ranks
 from ringfeed._arguments import given_rank, whole
 from ringfeed._device import parse_device
+from ringfeed._torch import state
 from ringfeed._torch.job import Job
 from ringfeed._torch.loop import Loop
 from ringfeed._torch.order import Sampling
 from ringfeed._torch.sampling import Dealer, KeyedShuffle
 
 T_co = TypeVar("T_co", covariant=True)
+
+# As saved states call them. Others go by the names of their classes.
+_SAMPLERS: dict[type, str] = {
+    data.SequentialSampler: "no shuffle",
+    data.RandomSampler: "torch's shuffle",
+    KeyedShuffle: "the seeded shuffle",
+}
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -110,7 +118,7 @@ class DataLoader(data.DataLoader[T_co]):
             size = getattr(self.batch_sampler, "batch_size", 1) if is_plain else None
             drops = is_plain and getattr(self.batch_sampler, "drop_last", False)
             dealer = Dealer(*ranks, size, drops)
-        self._sampling = Sampling(self._index_sampler, self._auto_collation, self.seed, dealer)
+        self._sampling = Sampling(self, self.seed, dealer)
         self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
 
     def _job(self) -> Job:
@@ -142,17 +150,51 @@ class DataLoader(data.DataLoader[T_co]):
             return super().__len__()
         if isinstance(self.dataset, data.IterableDataset):
             return dealer.steps(len(self.dataset))  # type: ignore[arg-type]
+        if self._sampling.is_direct and dealer.size:
+            # The epoch may have begun at another world size.
+            step, offset = self._sampling.resumed_at()
+            return step + dealer.steps(max(0, len(self._sampling.sampler) - offset))
         counted = self.batch_sampler or self.sampler
         return dealer.steps(len(getattr(counted, "sampler", counted) if dealer.size else counted))  # type: ignore[arg-type]
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop `epoch`, and tells the samplers and the dataset if they listen."""
-        self._sampling.epoch = whole("epoch", epoch, 64)
-        inner = getattr(self.batch_sampler, "sampler", self.sampler)
-        listeners: list[Any] = [self.batch_sampler, inner, self.dataset]
-        for listener in listeners:
-            if hasattr(listener, "set_epoch"):
-                listener.set_epoch(epoch)
+        self._sampling.set_epoch(whole("epoch", epoch, 64))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the latest batch. It is plain JSON if the user's own states are."""
+        return state.write(self._sampling.save(), *self._identity())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Makes the next loop go on from there.
+
+        With `strict`, a state from a loader that makes other batches is a `SpecError`.
+        """
+        self._sampling.load(state.read(state_dict, *self._identity(), strict))
+
+    def _identity(self) -> tuple[state.Identity, tuple[int, int]]:
+        """Also returns the rank and the world size."""
+        sampling, dataset = self._sampling, self.dataset
+        inner = sampling.inner
+        if sampling.dealer:
+            rank = sampling.dealer.rank, sampling.dealer.world_size
+        elif isinstance(inner, data.DistributedSampler):
+            rank = inner.rank, inner.num_replicas
+        else:
+            rank = _ranks.of_world() or (0, 1)
+        is_counted = isinstance(dataset, Sized) and not sampling.is_iterable
+        kind = type(sampling.sampler)
+        spec = {
+            "sampler": None if sampling.is_iterable else _SAMPLERS.get(kind, kind.__name__),
+            "samples": len(dataset) if is_counted else None,  # type: ignore[arg-type]
+            "batch_size": getattr(self.batch_sampler, "batch_size", None),
+            "drop_last": getattr(self.batch_sampler, "drop_last", None),
+            "seed": None if self.seed is None else str(self.seed),
+        }
+        is_dealt = sampling.dealer is not None
+        is_bound = sampling.is_users or (is_dealt and not sampling.is_direct)
+        workers = self.num_workers if sampling.is_iterable else None
+        return state.Identity(spec, workers, rank if is_bound else None, is_dealt), rank
 
     def close(self) -> None:
         """Ends its workers and frees their rings. Batches stay valid, and a loop may follow."""

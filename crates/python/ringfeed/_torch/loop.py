@@ -5,11 +5,14 @@ torch's base class draws the seeds and starts the sampler, so both happen just a
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import itertools
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import IterDataPipe, MapDataPipe
@@ -20,7 +23,11 @@ from ringfeed import _native
 from ringfeed._device import deliver
 from ringfeed._seeding import Apart
 from ringfeed._torch.batches import FromWorkers, InTrainer, Workers
+from ringfeed._torch.course import Course, Indexed, Streamed
+from ringfeed._torch.generators import GLOBAL, States
 from ringfeed._torch.job import Request
+from ringfeed._torch.order import draw_seed
+from ringfeed._torch.state import Saved
 from ringfeed._torch.worker import Worker
 
 if TYPE_CHECKING:
@@ -34,85 +41,144 @@ class Loop(_BaseDataLoaderIter):
     """It has no reference to its loader, which holds it if workers are persistent."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        super().__init__(loader)
-        self._pid = os.getpid()
         self._sampling = loader._sampling
-        self._device = loader.device
-        self._in_order = loader.in_order
+        with self._opening():
+            super().__init__(loader)
+        self._pid = os.getpid()
+        self._device, self._in_order = loader.device, loader.in_order
+        self._generator = loader.generator
         self._job = job = loader._job()
         self._loops = itertools.count()
-        self._batches: Iterator[Any] = iter(())
-        self._epoch: int | None = None
-        self._workers = None
+        self._batches: Iterator[tuple[Any, int]] = iter(())
+        self._workers: Workers | None = None
         self._drawn: _Drawn | None = None
-        if job.is_seeded:
-            self._base_seed = self._sampling.key(self._sampling.epoch) >> 2
+        self._init_fn = loader.worker_init_fn
+        self._hire: Callable[[Worker], Workers] = functools.partial(
+            Workers,
+            depth=(loader.prefetch_factor or 1) * loader.num_workers,
+            hang_seconds=loader.hang_seconds,
+            context=loader.multiprocessing_context,
+            socket=loader.socket,
+            rank=(job.dealer.rank, job.dealer.world_size) if job.dealer else None,
+        )
         is_pipe = isinstance(job.dataset, IterDataPipe | MapDataPipe)
         if loader.num_workers > 0:
-            init_fn = loader.worker_init_fn
             if is_pipe:
                 ranks = self._world_size, self._rank
-                init_fn = functools.partial(_sharding_worker_init_fn, init_fn, *ranks)
-            self._workers = Workers(
-                Worker(job, loader.num_workers, int(self._base_seed), init_fn),
-                (loader.prefetch_factor or 1) * loader.num_workers,
-                loader.hang_seconds,
-                loader.multiprocessing_context,
-                loader.socket,
-                (job.dealer.rank, job.dealer.world_size) if job.dealer else None,
-            )
+                self._init_fn = functools.partial(_sharding_worker_init_fn, self._init_fn, *ranks)
             self._reset(loader, first_iter=True)
         else:
             if is_pipe:
                 apply_sharding(job.dataset, self._world_size, self._rank)
             self._start()
 
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[None]:
+        """Around torch's start of a loop, which draws seeds and makes the sampler's iterator."""
+        generators, is_resumed = self._sampling.generators, self._sampling.start().is_under_way
+        is_watched = is_resumed or (self._sampling.is_users and not self._sampling.is_iterable)
+        with generators.watch((generators.own + GLOBAL) * is_watched) as drawn:
+            yield
+        self._origin: States = {}
+        if is_resumed:
+            # The run that saved the state has drawn these already.
+            generators.set(drawn)
+        elif not inspect.isgenerator(self._sampler_iter):
+            self._origin = drawn
+
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         shared_seed = self._shared_seed
-        super()._reset(loader, first_iter)
+        with self._opening():
+            super()._reset(loader, first_iter)
         # torch draws a second one, but its workers have started with the first.
         if first_iter:
             self._shared_seed = shared_seed
         self._start()
 
     def _start(self) -> None:
-        job, epoch = self._job, self._sampling.epoch
-        self._epoch, self._batches = epoch, iter(())
-        request = functools.partial(Request, next(self._loops), epoch, self._shared_seed)
+        job, sampling = self._job, self._sampling
+        start = sampling.start()
+        self._from: Saved | None = start
+        self._batches = iter(())
+        if self._workers and job.is_iterable and start.places:
+            self._workers.close()
+            self._workers = None
+        if self._workers is None:
+            if job.is_seeded:
+                self._base_seed = sampling.key(start.epoch) >> 2
+            self._base_seed = start.seeds[0] or self._base_seed
+            if self._num_workers > 0:
+                worker = Worker(job, self._num_workers, int(self._base_seed), self._init_fn)
+                self._workers = self._hire(worker)
+        self._shared_seed = start.seeds[1] or self._shared_seed
+        seeds = int(self._base_seed) if job.is_iterable else None, self._shared_seed, start.seeds[2]
+        start = replace(start, seeds=seeds, told=sampling.told())
+        blank = Request(next(self._loops), start.epoch, self._shared_seed, 0, 0, [])
+        self._course: Course
         if job.is_iterable:
-            requests: Iterator[Request] = itertools.repeat(request(0, []))
+            lasts = self._persistent_workers or not self._workers
+            self._course = Streamed(start, blank, max(self._num_workers, 1), lasts)
         else:
-            shares = self._sampling.shares(self._sampler_iter, epoch)
-            requests = map(lambda share: request(share.position, share.samples), shares)  # noqa: C417
+            sampled, origin = self._sampler_iter, self._origin
+            self._course = Indexed(sampling, start, blank, sampled, origin, self._in_order)
         is_delivered = self._device is not None or self._pin_memory
         if self._workers:
-            if is_delivered:
+            requests: Iterator[Request] = self._course
+            if is_delivered and not job.is_iterable:
                 requests = self._drawn = _Drawn(requests, self._workers.depth + _LOOK_AHEAD)
-            self._batches = FromWorkers(self._workers, requests, self._in_order, self._timeout)
+            self._batches = FromWorkers(
+                self._workers, self._course, requests, self._in_order, self._timeout
+            )
         else:
-            apart = Apart(self._sampling.key(epoch)) if job.is_seeded else None
-            self._batches = InTrainer(job, requests, apart)
+            apart = Apart(sampling.key(start.epoch)) if job.is_seeded else None
+            self._batches = InTrainer(job, self._course, apart)
         if is_delivered:
             ahead = self._workers is not None
             self._batches = deliver(self._batches, self._device, self._pin_memory, ahead=ahead)
 
+    def _start_again(self) -> None:
+        """As a new iterator would."""
+        if self._workers and not self._persistent_workers:
+            self._workers.close()
+            self._workers = None
+        with self._opening():
+            self._sampler_iter = iter(self._index_sampler)
+        self._start()
+
+    def _take_effect(self, start: Saved) -> bool:
+        """Returns whether the loop goes on from a state that may be at its epoch's very end."""
+        sampling, now = self._sampling, self._sampling.start()
+        is_loaded = sampling.pending is now or bool(start.places)
+        if now is not start and (
+            is_loaded or (now.epoch != start.epoch and sampling.depends_on_epoch)
+        ):
+            self._start_again()
+        self._from = None
+        sampling.epoch, sampling.pending = sampling.epoch + 1, None
+        sampling.latest, sampling.under_way = self._course.save, now
+        return now.is_under_way and self._job.is_iterable and not sampling.is_told
+
     def _next_data(self) -> Any:
         # Frameworks call `iter` more often than they loop, so the epoch is spent only now.
-        if self._epoch is not None:
-            if self._epoch != self._sampling.epoch and self._sampling.depends_on_epoch:
-                self._sampler_iter = iter(self._index_sampler)
-                self._start()
-            self._epoch = None
-            self._sampling.epoch += 1
+        may_be_over = self._from is not None and self.is_usable() and self._take_effect(self._from)
         if self._drawn is not None:
             self._drawn.draw()
         try:
-            return next(self._batches)
+            batch, ticket = next(self._batches)
         except StopIteration:
-            self._batches = iter(())
-            if self._workers and not self._persistent_workers:
-                self._workers.close()
-            raise
+            self._batches, self._course.is_over = iter(()), True
+            self._sampling.under_way = None
+            if not may_be_over:
+                if self._workers and not self._persistent_workers:
+                    self._workers.close()
+                raise
+        else:
+            self._course.reach(ticket)
+            return batch
+        if not self._persistent_workers:
+            self._base_seed = draw_seed(self._generator)
+        self._start_again()
+        return self._next_data()
 
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and not isinstance(self._batches, _Closed)

@@ -1,33 +1,74 @@
-"""A drop-in's epochs, and this rank's indices in each."""
+"""A drop-in's epochs: how its indices are drawn, and where it is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from torch.utils.data import BatchSampler, SequentialSampler
+import torch
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+)
 
 from ringfeed import _native
-from ringfeed._torch.sampling import Dealer, KeyedShuffle, Share, agreed, chunks
+from ringfeed._torch.generators import Generators
+from ringfeed._torch.sampling import Dealer, KeyedShuffle, chunks
+from ringfeed._torch.state import Saved
+
+
+def draw_seed(generator: torch.Generator | None = None) -> int:
+    """As torch does, for its workers and in `RandomSampler`."""
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
 
 
 class Sampling:
-    """A loader and its loops share one. `source` is the batch sampler, if there is one."""
+    """A loader and its loops share one."""
 
-    def __init__(
-        self, source: Any, is_batched: bool, seed: int | None, dealer: Dealer | None
-    ) -> None:
-        self._batching = source if type(source) is BatchSampler and is_batched else None
-        self._sampler = source if self._batching is None else source.sampler
-        is_plain = self._batching is not None or not is_batched
-        is_keyed = is_plain and isinstance(self._sampler, KeyedShuffle)
-        self._shuffle: KeyedShuffle | None = self._sampler if is_keyed else None
-        self._is_users = not (is_keyed or (is_plain and type(self._sampler) is SequentialSampler))
-        self._is_batched = is_batched
+    def __init__(self, loader: DataLoader[Any], seed: int | None, dealer: Dealer | None) -> None:
+        self.source = source = loader._index_sampler
+        self._is_batched = is_batched = loader._auto_collation
+        self.batching = source if type(source) is BatchSampler and is_batched else None
+        self.sampler = source if self.batching is None else source.sampler
+        kind = type(self.sampler) if self.batching is not None or not is_batched else None
+        self.is_iterable = isinstance(loader.dataset, IterableDataset)
+        self.is_direct = kind in (KeyedShuffle, SequentialSampler)
+        """Whether any position of an epoch can be reached without those before it."""
+        self.draws_seed = kind is RandomSampler and self.sampler.generator is None
+        self.is_users = kind not in (KeyedShuffle, SequentialSampler, RandomSampler)
+        self._shuffle: KeyedShuffle | None = self.sampler if kind is KeyedShuffle else None
         self._seed = seed or 0
         self.dealer = dealer
         self.depends_on_epoch = seed is not None or dealer is not None
+        batches: Any = loader.batch_sampler
+        # Accelerate wraps one batch sampler in another.
+        while hasattr(batches, "batch_sampler"):
+            batches = batches.batch_sampler
+        self.inner = inner = getattr(batches, "sampler", loader.sampler)
+        self.listeners: list[Any] = [loader.batch_sampler, inner, loader.dataset]
+        """Those that may have `set_epoch`."""
+        own = {"sampler": getattr(inner, "generator", None), "loader": loader.generator}
+        self.generators = Generators(**own)
         self._epoch = 0
+        self._followed = self.told()[1]
+        self.pending: Saved | None = None
+        """A state that was loaded, until a loop has started from it."""
+        self.is_told = False
+        """Whether `set_epoch` has asked for that state's epoch."""
+        self.under_way: Saved | None = None
+        """Where the latest loop started, until it ends."""
+        self.latest: Callable[[], Saved] | None = None
+        """Tells how far the latest loop has got."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "latest": None}
 
     @property
     def epoch(self) -> int:
@@ -40,39 +81,86 @@ class Sampling:
         if self._shuffle is not None:
             self._shuffle.set_epoch(epoch)
 
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch, self.is_told = epoch, True
+        self.latest = self.under_way = None
+        for listener in self.listeners:
+            if hasattr(listener, "set_epoch"):
+                listener.set_epoch(epoch)
+        self._followed = self.told()[1]
+
+    def told(self) -> tuple[int | None, ...]:
+        epochs = (
+            hasattr(each, "set_epoch") and getattr(each, "epoch", None) for each in self.listeners
+        )
+        return tuple(epoch if type(epoch) is int else None for epoch in epochs)
+
+    def start(self) -> Saved:
+        """Where the next loop starts."""
+        # Most users and frameworks tell the epoch to the sampler alone.
+        told, followed = self.told()[1], self._followed
+        is_news = isinstance(self.inner, DistributedSampler) and told != followed
+        if is_news and told is not None and 0 <= told < 1 << 64:
+            self.epoch = self._followed = told
+        is_kept = self.pending is not None and self.pending.epoch == self.epoch
+        return self.pending if self.pending and is_kept else Saved(self.epoch)
+
+    def resumed_at(self) -> tuple[int, int]:
+        """The step and the position at which the loop under way started, or the next one will."""
+        start = self.under_way or self.start()
+        return start.step, start.places[0].offset if start.places else 0
+
+    def save(self) -> Saved:
+        saved = self.latest() if self.latest else self.start()
+        if saved is self.pending:
+            return saved
+        # Those that a replay starts from are saved with it.
+        replayed = {name for place in saved.places for name in place.origin or ()}
+        return replace(saved, generators=self.generators.get(set(self.generators.own) - replayed))
+
+    def load(self, saved: Saved) -> None:
+        self.generators.set(saved.generators or {})
+        for listener, epoch in zip(self.listeners, saved.told, strict=True):
+            if epoch is not None and hasattr(listener, "set_epoch"):
+                listener.set_epoch(epoch)
+        self._followed = self.told()[1]
+        self.epoch, self.pending, self.is_told = saved.epoch, saved, False
+        self.latest = self.under_way = None
+
     def key(self, epoch: int) -> int:
         return _native.key((self._seed, epoch))
 
-    def shares(self, sampled: Iterator[Any], epoch: int) -> Iterator[Share]:
-        """From what the batch sampler, or with no batching the sampler, yields."""
+    def direct(self, epoch: int, offset: int) -> Iterator[list[Any]]:
+        """The batches from a position on, if `is_direct`."""
         if self._shuffle is not None:
-            # By the time that a batch sampler asked it, the epoch would have moved on.
-            sampled = self._batched(self._shuffle.order(epoch, 0))
-        batches = sampled if self._is_batched else map(_alone, sampled)
-        if self.dealer is None:
-            return _Counted(batches)
-        shares = self.dealer.deal(map(list, batches))
-        return agreed(shares, self.key(epoch)) if self._is_users else shares
+            return self._batched(self._shuffle.order(epoch, offset))
+        return self._batched(iter(range(offset, len(self.sampler))))
 
-    def _batched(self, indices: Iterator[int]) -> Iterator[Any]:
-        if self._batching is None:
-            return indices
-        size, drop_last = self._batching.batch_size, self._batching.drop_last
-        return (batch for batch in chunks(indices, size) if len(batch) == size or not drop_last)
+    def seeded(self, seed: int) -> Iterator[list[Any]]:
+        """The batches that the sampler gives when it has drawn `seed`, if it `draws_seed`."""
+        sampler = copy.copy(self.sampler)
+        sampler.generator = torch.Generator().manual_seed(seed)
+        return self._batched(iter(sampler))
+
+    def lists(self, sampled: Iterator[Any]) -> Iterator[Any]:
+        """The batches from an iterator of `source`."""
+        return sampled if self._is_batched else map(_alone, sampled)
+
+    def _batched(self, indices: Iterator[int]) -> Iterator[list[Any]]:
+        if self.batching is None:
+            return map(_alone, indices)
+        size = self.batching.batch_size
+        batches = chunks(indices, size)
+        return (
+            filter(functools.partial(_is_full, size), batches)
+            if self.batching.drop_last
+            else batches
+        )
 
 
 def _alone(index: Any) -> list[Any]:
     return [index]
 
 
-class _Counted(Iterator[Share]):
-    def __init__(self, batches: Iterator[Any]) -> None:
-        self._batches = batches
-        self._position = 0
-
-    def __next__(self) -> Share:
-        indices = next(self._batches)
-        if not hasattr(indices, "__len__"):
-            indices = list(indices)
-        start, self._position = self._position, self._position + len(indices)
-        return Share(indices, start, self._position)
+def _is_full(size: int, batch: list[Any]) -> bool:
+    return len(batch) == size

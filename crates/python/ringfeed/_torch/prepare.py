@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from accelerate import data_loader as wrappers  # type: ignore[import-untyped]
 from torch.utils import data
@@ -86,6 +86,8 @@ def _take_over(prepared: Any) -> Any:
         prepared.base_dataloader = ours = _rebuilt(inner, options)
         prepared.set_epoch = partial(_set_epoch, prepared, ours)
     prepared.load_state_dict = partial(_load_state_dict, prepared, ours)
+    if isinstance(prepared, wrappers.DataLoaderDispatcher) and prepared.state.num_processes > 1:
+        prepared.state_dict = prepared.load_state_dict = _refuse_state
     prepared._update_state_dict()
     return prepared
 
@@ -95,11 +97,15 @@ def _set_epoch(prepared: Any, ours: DataLoader[Any], epoch: int) -> None:
     type(prepared).set_epoch(prepared, epoch)
     ours._sampling.epoch = epoch
     # It does not reach through all the layers that `skip_first_batches` leaves.
-    batches = ours._index_sampler
-    while hasattr(batches, "batch_sampler"):
-        batches = batches.batch_sampler
-    if isinstance(shuffle := getattr(batches, "sampler", None), KeyedShuffle):
-        shuffle.set_epoch(epoch)
+    if isinstance(ours._sampling.inner, KeyedShuffle):
+        ours._sampling.inner.set_epoch(epoch)
+
+
+def _refuse_state(*_: object) -> NoReturn:
+    raise _native.SpecError(
+        "under dispatch_batches the first process reads ahead for the others, so its state would "
+        "lose samples; use skip_first_batches, or dispatch_batches=False"
+    )
 
 
 def _load_state_dict(prepared: Any, ours: Any, state: dict[str, Any]) -> None:

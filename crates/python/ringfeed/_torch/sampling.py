@@ -115,6 +115,12 @@ class Dealer:
         return [list(itertools.islice(samples, each + (at < more))) for at in range(count)]
 
 
+def in_turn(batches: Iterator[list[Any]], position: int) -> Iterator[Share]:
+    """As `Dealer.deal`, for a rank that is alone."""
+    for batch in batches:
+        yield Share(batch, position, position := position + len(batch))
+
+
 def chunks(samples: Iterable[Any], size: int) -> Iterator[list[Any]]:
     rest = iter(samples)
     return iter(lambda: list(itertools.islice(rest, size)), [])

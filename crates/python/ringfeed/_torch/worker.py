@@ -14,11 +14,12 @@ from torch.utils.data._utils import worker as torch_worker
 
 from ringfeed import _native, _raised
 from ringfeed._torch import collate, parcel
-from ringfeed._torch.fetch import Exhausted, Fetcher
+from ringfeed._torch.fetch import Fetcher
 from ringfeed._torch.job import Job, Request
+from ringfeed._torch.stream import Exhausted, Stray, Stream
 
-# What an answer starts with.
-BATCH, RAISED, EXHAUSTED = range(3)
+# An answer is one of these, its content, and for an iterable dataset its place.
+BATCH, RAISED, EXHAUSTED, STRAY = range(4)
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,14 @@ class Worker:
         try:
             self._set_up(seat)
         except Exception as error:
-            failure = RAISED, _raised.pack(error, f"starting worker {seat}")
-        fetcher = Fetcher(self.job, link, progress)
+            failure = RAISED, _raised.pack(error, f"starting worker {seat}"), None
+        stream = Stream(self.job, progress, link.keep_alive)
+        fetcher = Fetcher(self.job, link, progress, stream)
         while (payload := link.request()) is not None:
             if failure:
                 link.answer(*parcel.pack(failure), 0)
             else:
-                link.answer(*_answer(fetcher, payload))
+                link.answer(*_answer(fetcher, stream, payload))
 
     def _set_up(self, seat: int) -> None:
         """Makes the process look to the user's code like one of torch's workers."""
@@ -59,14 +61,17 @@ class Worker:
             self.init_fn(seat)
 
 
-def _answer(fetcher: Fetcher, payload: bytes) -> tuple[bytes, list[Any], int]:
+def _answer(fetcher: Fetcher, stream: Stream, payload: bytes) -> tuple[bytes, list[Any], int]:
     request = None
     try:
         request = Request(*pickle.loads(payload))
-        batch, count = fetcher.fetch(request)
-        return *parcel.pack((BATCH, batch)), count
-    except Exhausted:
-        return *parcel.pack((EXHAUSTED, None)), 0
+        try:
+            batch, count = fetcher.fetch(request)
+        except Exhausted:
+            return *parcel.pack((EXHAUSTED, None, stream.ending())), 0
+        return *parcel.pack((BATCH, batch, stream.place())), count
+    except Stray:
+        return *parcel.pack((STRAY, None, None)), 0
     except Exception as error:
         where = fetcher.doing(request) if request else "unpickling a batch's indices"
-        return *parcel.pack((RAISED, _raised.pack(error, where))), 0
+        return *parcel.pack((RAISED, _raised.pack(error, where), None)), 0

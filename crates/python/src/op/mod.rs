@@ -17,18 +17,25 @@ use ringfeed_worker::Sources;
 use self::values::{Converter, Trouble};
 use crate::errors::DaemonError;
 
-/// Starts the workers for `invitation`, and returns their `Crew`. `given` is from `_spec.to_json`.
+/// Has `crew` serve `invitation`, and makes it first if there is none. `given` is from `_spec.to_json`.
 pub fn hire(
     py: Python<'_>,
+    crew: &mut Option<Py<PyAny>>,
     given: &Option<Py<PyDict>>,
     invitation: Invitation,
-) -> PyResult<Py<PyAny>> {
-    // With a wrong key, one worker is hired to refuse the spec, as it would for any op.
-    let ops = python::keys(&invitation.recipe).unwrap_or_default();
-    let workers = if ops.is_empty() { 1 } else { python::workers(&ops) };
-    let ops = Vec::from_iter(ops.iter().map(|op| (op.position, op.function, op.args.as_deref())));
-    let hire = py.import("ringfeed._python_op")?.getattr("hire")?;
-    Ok(hire.call1((given, invitation.link.into_raw_fd(), workers, ops))?.unbind())
+) -> PyResult<()> {
+    let crew = match crew {
+        Some(crew) => crew,
+        None => {
+            // With a wrong key, one worker is hired to refuse the spec, as it would for any op.
+            let ops = python::keys(&invitation.recipe).unwrap_or_default();
+            let workers = if ops.is_empty() { 1 } else { python::workers(&ops) };
+            let ops = ops.iter().map(|op| (op.position, op.function, op.args.as_deref()));
+            let make = py.import("ringfeed._python_op")?.getattr("crew")?;
+            crew.insert(make.call1((given, workers, Vec::from_iter(ops)))?.unbind())
+        }
+    };
+    crew.call_method1(py, "serve", (invitation.link.into_raw_fd(),)).map(drop)
 }
 
 /// Works for the daemon on `socket`, which this takes over, until the daemon closes it.

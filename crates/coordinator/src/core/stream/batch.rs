@@ -1,8 +1,11 @@
 //! One item of the plan, from when it is planned until it is published.
 
-use ringfeed_plan::{Chunk, Dropped, Pick};
-use ringfeed_protocol::message::{Failure, Lease, Place};
+use std::collections::BTreeMap;
 
+use ringfeed_plan::{Chunk, Dropped, Pick, Rules};
+use ringfeed_protocol::message::{Failure, Lease, Place, Progress, Skips};
+
+use super::fault::{self, Fault};
 use super::layout::{Arranged, Held};
 use super::planner::{Planned, Yield};
 
@@ -12,10 +15,12 @@ pub struct Batch {
     pub step: u64,
     pub ends_epoch: bool,
     pub dropped: Dropped,
+    pub skips: Skips,
+    pub after: Progress,
     /// `None` if there is nothing to load: a notice of a failure, or of an epoch's end.
     pub chunk: Option<Chunk<Pick>>,
-    /// Why it does not come, and how many samples that costs.
-    pub failure: Option<(Failure, u64)>,
+    /// Why it does not come.
+    pub failure: Option<Fault>,
     /// Its samples, while they are in the sample ring.
     pub held: Vec<Held>,
     pub arranged: Option<Arranged>,
@@ -26,19 +31,53 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(lease: Lease, planned: Planned) -> Batch {
-        let Planned { epoch, step, ends_epoch, dropped, content } = planned;
+        let Planned { epoch, step, ends_epoch, dropped, skips, after, content } = planned;
         let (chunk, held, failure) = match content {
             Yield::Chunk(chunk, held) => (Some(chunk), held, None),
-            Yield::Failed(failure, samples) => (None, Vec::new(), Some((failure, samples))),
+            Yield::Failed(fault) => (None, Vec::new(), Some(fault)),
             Yield::Nothing => (None, Vec::new(), None),
         };
         let (arranged, slot, job) = Default::default();
-        Batch { lease, epoch, step, ends_epoch, dropped, chunk, failure, held, arranged, slot, job }
+        Batch {
+            lease,
+            epoch,
+            step,
+            ends_epoch,
+            dropped,
+            skips,
+            after,
+            chunk,
+            failure,
+            held,
+            arranged,
+            slot,
+            job,
+        }
     }
 
     pub fn fail(&mut self, failure: Failure) {
-        self.failure = Some((failure, self.chunk.take().as_ref().map_or(0, sample_count)));
+        self.blame(Fault::new(failure, None));
+    }
+
+    pub fn blame(&mut self, fault: Fault) {
+        self.failure = Some(fault.costing(self.chunk.take().as_ref().map_or(0, sample_count)));
         self.held.clear();
+    }
+
+    /// Takes out the samples that have a fault, which is known by its row in `picks`. The batch must
+    /// then be laid out again.
+    pub fn skip(&mut self, picks: &[Pick], faults: BTreeMap<usize, Fault>, rules: &Rules) {
+        let Some(chunk) = &mut self.chunk else { return };
+        let id = |pick: &Pick| (pick.sample, pick.occurrence);
+        let bad: BTreeMap<_, _> =
+            faults.into_iter().map(|(row, why)| (id(&picks[row]), why)).collect();
+        // A split sample is reported where it starts.
+        let starts = |at: usize| chunk.segments.get(at).is_none_or(|segment| segment.from == 0);
+        let own = chunk.samples.iter().enumerate().filter(|&(at, _)| starts(at));
+        let notices = own.filter_map(|(_, pick)| Some(bad.get(&id(pick))?.clone().into_notice()));
+        fault::add(&mut self.skips, notices, true);
+        chunk.remove(rules, |pick| bad.contains_key(&id(pick)));
+        self.arranged = None;
     }
 }
 

@@ -6,6 +6,7 @@ use ringfeed_plan::Group;
 use ringfeed_protocol::header::ALIGN;
 use ringfeed_protocol::message::{Done, Failure, Outcome, Place, Target, Task};
 
+use super::fault::Fault;
 use super::layout::{HUGE, name};
 use super::load::{self, Load, Part, Ticket};
 use super::rings::{Denied, Ring};
@@ -165,7 +166,15 @@ impl Stream {
             (Outcome::Overflow(_), None) => return Err("it asked for room in a slot"),
             (Outcome::Failed(failure), room) => {
                 if let Some(load) = self.settle(&ticket, room) {
-                    load.fail(ticket.part.clone(), failure);
+                    load.fail(ticket.part.clone(), Fault::new(failure, None));
+                }
+                0
+            }
+            (Outcome::Bad { failure, key, in_data }, room) => {
+                let fault =
+                    Fault { is_skipped: in_data && self.skips, ..Fault::new(failure, Some(&key)) };
+                if let Some(load) = self.settle(&ticket, room) {
+                    load.fail(ticket.part.clone(), fault);
                 }
                 0
             }
@@ -190,7 +199,7 @@ impl Stream {
             Some(how) if deaths >= MAX_DEATHS => {
                 let sample = name(&order, load.picks[ticket.part.rows.start]);
                 let why = format!("{deaths} workers died loading {sample}; the last {how}");
-                load.fail(ticket.part, Failure::Sample(why));
+                load.fail(ticket.part, Fault::new(Failure::Sample(why), Some(&sample)));
             }
             _ => {
                 load.redo(Part { deaths, singly: ticket.part.singly || deaths > 0, ..ticket.part })

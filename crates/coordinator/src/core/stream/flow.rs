@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use ringfeed_plan::{Batching, Chunk, Pick};
 use ringfeed_protocol::header::Header;
-use ringfeed_protocol::message::{Delivery, Ready};
+use ringfeed_protocol::message::{Delivery, Failure, Ready};
 use ringfeed_protocol::spec::MAX_PREFETCH;
 
 use super::batch::{Batch, sample_count};
+use super::fault::Fault;
 use super::layout::Job;
 use super::load::Load;
 use super::rings::{Denied, Ring, SMALL_RING};
@@ -178,23 +179,42 @@ impl Stream {
         let is_due = |load: &mut Load| has_room && load.is_idle() && load.batch.is_some();
         let Some(mut load) = self.loads.pop_front_if(is_due) else { return false };
         let Some(mut batch) = load.batch.take() else { return false };
-        if let Some((_, (failure, _))) = load.failures.pop_first() {
-            batch.fail(failure);
+        if let Some(fault) = load.take_fatal() {
+            batch.blame(fault);
         }
-        if self.path == Path::Planned {
-            self.finish(batch, cx);
-            return true;
-        }
-        if let Some(chunk) = &batch.chunk {
+        if let Some(chunk) = batch.chunk.as_ref().filter(|_| self.path != Path::Planned) {
             let held = load.held();
             batch.held = match self.layout.cuts_samples() {
                 true => distinct(chunk).1.into_iter().filter_map(|row| held[row].clone()).collect(),
                 false => held.into_iter().flatten().collect(),
             };
         }
+        let has_gaps = batch.chunk.is_some() && !load.faults.is_empty();
+        if has_gaps {
+            batch.skip(&load.picks, load.faults, &self.planner.planning.rules);
+        }
+        if self.path == Path::Planned {
+            if has_gaps {
+                self.refill(load.serial, batch)
+            } else {
+                self.finish(batch, cx)
+            }
+            return true;
+        }
         self.arrange(&mut batch);
         self.unplaced = Some(batch);
         true
+    }
+
+    /// Has the workers fill a slot again, since the rows after a skipped one have moved.
+    fn refill(&mut self, serial: u64, mut batch: Batch) {
+        self.arrange(&mut batch);
+        // With no sample left it has a padding row, which may be longer than an empty sample was.
+        if batch.arranged.as_ref().zip(batch.slot).is_some_and(|(laid, slot)| laid.len > slot.len) {
+            batch.fail(Failure::Sample("a batch of skipped samples does not fit its slot".into()));
+        }
+        self.loads.push_front(self.load_of(serial, batch));
+        self.first_with_work = 0;
     }
 
     /// Gives the next batch its slot.
@@ -270,7 +290,7 @@ impl Stream {
         let Some(batch) = self.finishing.pop_front_if(|batch| batch.job.is_none()) else {
             return false;
         };
-        let Batch { lease, epoch, step, ends_epoch, dropped, .. } = batch;
+        let Batch { lease, epoch, step, ends_epoch, dropped, skips, after, .. } = batch;
         let (mut header, mut leased) = (None, None);
         let delivery = if let (Some(chunk), Some(arranged), Some(slot)) =
             (batch.chunk, batch.arranged, batch.slot)
@@ -299,19 +319,27 @@ impl Stream {
             Delivery::Batch { slot, samples, elements, padding }
         } else {
             batch.slot.into_iter().for_each(|place| self.rings.give(Ring::Slots, place));
-            batch.failure.map_or(Delivery::Nothing, |(failure, samples)| Delivery::Failed {
-                failure,
-                samples,
-            })
+            batch.failure.map_or(Delivery::Nothing, Fault::into_delivery)
         };
         self.slots.hand_over(lease, leased);
         self.published += 1;
         self.totals.dropped += dropped;
+        self.faults.count(&skips, &delivery);
         self.rings.relax();
         let slot_len = self.slot_size.usual().max(1);
         let per_batch = slot_len * if self.path == Path::Planned { 1 } else { 2 };
         let slots = (self.rings.share(slot_len, cx) / per_batch).clamp(1, self.depth(cx));
-        let ready = Ready { lease, seeks: self.seeks, epoch, ends_epoch, dropped, slots, delivery };
+        let ready = Ready {
+            lease,
+            seeks: self.seeks,
+            epoch,
+            ends_epoch,
+            dropped,
+            skips,
+            after,
+            slots,
+            delivery,
+        };
         cx.commands.push(Command::Publish(self.id, ready, header));
         true
     }

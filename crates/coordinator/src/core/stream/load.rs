@@ -8,6 +8,7 @@ use ringfeed_plan::Pick;
 use ringfeed_protocol::message::{Failure, Place, StreamId};
 
 use super::batch::Batch;
+use super::fault::Fault;
 use super::layout::{Held, Piece};
 
 pub struct Load {
@@ -20,8 +21,10 @@ pub struct Load {
     pub todo: Vec<Part>,
     /// Tasks under way. While there are any, none of its memory may be freed.
     pub running: usize,
-    /// By first row, each with the number of rows that it costs.
-    pub failures: BTreeMap<usize, (Failure, usize)>,
+    /// By first row.
+    pub faults: BTreeMap<usize, Fault>,
+    /// The first row that costs a batch all its rows.
+    fatal: Option<usize>,
     /// Whether it failed as a whole, for lack of memory.
     pub given_up: bool,
     /// What lies in the sample ring, by first row.
@@ -73,35 +76,55 @@ pub fn find<'a>(
 impl Load {
     pub fn new(serial: u64, epoch: u64, picks: Vec<Pick>, batch: Option<Batch>) -> Load {
         let todo = if picks.is_empty() { Vec::new() } else { vec![Part::new(0..picks.len())] };
-        let (failures, pieces) = Default::default();
-        Load { serial, epoch, picks, batch, todo, running: 0, failures, given_up: false, pieces }
+        let (faults, fatal, pieces) = Default::default();
+        Load {
+            serial,
+            epoch,
+            picks,
+            batch,
+            todo,
+            running: 0,
+            faults,
+            fatal,
+            given_up: false,
+            pieces,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
         self.todo.is_empty() && self.running == 0
     }
 
-    /// A batch is lost with its first bad sample; rows before it are still loaded, so that the
-    /// error does not depend on timing. A window loses its bad samples alone.
-    pub fn fail(&mut self, part: Part, failure: Failure) {
-        if self.batch.is_some() {
-            self.todo.retain(|other| other.rows.start < part.rows.start);
-        } else if part.rows.len() > 1 {
+    /// A batch is lost with its first bad sample, unless that is skipped; rows before it are still
+    /// loaded, so that the error does not depend on timing. A window loses its bad samples alone.
+    pub fn fail(&mut self, part: Part, fault: Fault) {
+        let row = part.rows.start;
+        if part.rows.len() > 1 && (self.batch.is_none() || fault.key.is_some()) {
             return self.redo(Part { singly: true, ..part });
         }
-        self.failures.insert(part.rows.start, (failure, part.rows.len()));
+        if self.batch.is_some() && !fault.is_skipped {
+            self.todo.retain(|other| other.rows.start < row);
+            self.fatal = Some(self.fatal.map_or(row, |first| first.min(row)));
+        }
+        self.faults.insert(row, fault.costing(part.rows.len() as u64));
+    }
+
+    /// Why its batch is lost, if it is.
+    pub fn take_fatal(&mut self) -> Option<Fault> {
+        self.faults.remove(&self.fatal?)
     }
 
     /// Fails every row. No task may be under way.
     pub fn give_up(&mut self, failure: Failure) {
-        self.failures = [(0, (failure, self.picks.len()))].into();
+        self.faults = [(0, Fault::new(failure, None).costing(self.picks.len() as u64))].into();
+        self.fatal = Some(0);
         self.given_up = true;
         self.todo.clear();
         self.pieces.clear();
     }
 
     pub fn redo(&mut self, part: Part) {
-        if self.batch.is_none() || self.failures.range(..part.rows.start).next().is_none() {
+        if self.fatal.is_none_or(|first| part.rows.start < first) {
             self.todo.push(part);
         }
     }

@@ -3,6 +3,7 @@
 mod batch;
 mod cost;
 mod dispatch;
+mod fault;
 mod flow;
 mod layout;
 mod load;
@@ -15,7 +16,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ringfeed_plan::{Dropped, Rank};
-use ringfeed_protocol::message::{Description, Failure, FromTrainer, SegmentId, StreamId};
+use ringfeed_protocol::message::{
+    Description, Failure, FromTrainer, Progress, SegmentId, StreamId,
+};
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::planning::{Planning, Sight};
 use ringfeed_protocol::spec::{Key, StreamSpec};
@@ -27,6 +30,7 @@ use batch::Batch;
 pub use cost::GROUP_NANOS;
 use cost::{Cost, SlotSize};
 pub use dispatch::{MAX_DEATHS, Next};
+use fault::Faults;
 use layout::Layout;
 pub use layout::{Fill, Job, Ramp};
 use load::Load;
@@ -70,6 +74,8 @@ pub struct Stream {
     layout: Layout,
     prefetch: Option<usize>,
     pub hang_limit: Duration,
+    /// `on_error = "skip"`.
+    skips: bool,
     shard_by_rank: bool,
     /// What the workers have or will get, in order, with consecutive serial numbers.
     loads: VecDeque<Load>,
@@ -99,6 +105,7 @@ pub struct Stream {
     /// The workers' time that it has had, for fair shares; tasks under way count at their estimate.
     pub used_nanos: u64,
     totals: Totals,
+    faults: Faults,
 }
 
 /// For the status.
@@ -165,6 +172,7 @@ impl Stream {
             layout,
             prefetch: spec.prefetch,
             hang_limit: spec.hang_limit,
+            skips: spec.max_skips.is_some(),
             shard_by_rank: spec.shard_by_rank,
             loads: VecDeque::new(),
             serial: 0,
@@ -185,6 +193,7 @@ impl Stream {
             closed: false,
             used_nanos: 0,
             totals: Totals::default(),
+            faults: Faults::default(),
         })
     }
 
@@ -196,8 +205,11 @@ impl Stream {
                     self.rings.shrink_to_share(self.slot_size.usual(), cx);
                 }
             }
-            FromTrainer::Seek { epoch } => {
-                self.abandon(epoch);
+            FromTrainer::Seek { from, .. } if !from.mark.is_in_range() => {
+                return Err("it asked for a position that is out of range");
+            }
+            FromTrainer::Seek { epoch, from } => {
+                self.abandon(epoch, from);
                 self.seeks += 1;
             }
             FromTrainer::Waiting { seen } => self.seen = seen,
@@ -210,14 +222,14 @@ impl Stream {
     pub fn close(&mut self, cx: &mut Context<'_>) {
         cx.budget.closing += usize::from(!self.closed);
         self.closed = true;
-        self.abandon(0);
+        self.abandon(0, Progress::default());
     }
 
-    /// Gives up all that is under way, and plans from the start of `epoch`.
-    fn abandon(&mut self, epoch: u64) {
+    /// Gives up all that is under way, and plans `epoch` from there on.
+    fn abandon(&mut self, epoch: u64, from: Progress) {
         self.abandoned.extend(self.loads.drain(..));
         self.abandoned_batches.extend(self.finishing.drain(..).chain(self.unplaced.take()));
-        self.planner.seek(epoch);
+        self.planner.seek(epoch, from);
     }
 
     pub fn grown(&mut self, segment: SegmentId, result: Result<(), String>, cx: &mut Context<'_>) {
@@ -279,6 +291,8 @@ impl Stream {
         status.slots_filling = self.slots.in_use() - status.slots_ready;
         status.used_bytes = self.rings.bytes() as u64;
         (status.samples_loaded, status.dropped_by) = (samples_loaded, dropped);
+        status.failed = self.faults.samples;
+        status.failed_keys = self.faults.latest.iter().cloned().collect();
         status.padding_share = padding as f64 / elements.max(1) as f64;
         status.load_seconds = load_nanos as f64 / 1e9;
         status.collate_seconds = collate_nanos as f64 / 1e9;

@@ -4,12 +4,16 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 use ringfeed_array::Shape;
-use ringfeed_plan::{Candidate, Chunk, Content, Dropped, Epoch, Fate, Item, Pick, Windows};
-use ringfeed_protocol::message::Failure;
+use ringfeed_plan::{Candidate, Chunk, Content, Dropped, Epoch, Fate, Item, Mark, Pick, Windows};
+use ringfeed_protocol::message::{Failure, Progress, Skips};
 use ringfeed_protocol::planning::{Planning, Sight};
 
+use super::fault::{self, Fault};
 use super::layout::{Held, Layout, Piece, name};
 use super::load::Load;
+
+/// So many skips do not wait for a batch to be reported with, which bad data may never give.
+const MAX_UNREPORTED: usize = 1024;
 
 /// An item of the plan, with its samples if they are loaded already.
 pub struct Planned {
@@ -17,12 +21,14 @@ pub struct Planned {
     pub step: u64,
     pub ends_epoch: bool,
     pub dropped: Dropped,
+    pub skips: Skips,
+    pub after: Progress,
     pub content: Yield,
 }
 
 pub enum Yield {
     Chunk(Chunk<Pick>, Vec<Held>),
-    Failed(Failure, u64),
+    Failed(Fault),
     Nothing,
 }
 
@@ -39,58 +45,85 @@ pub struct Planner {
     plan: Plan,
     /// The epoch being read, which is this one or the next, and its unread windows.
     reading: (u64, Windows),
-    /// Samples that could not be loaded, and how many each failure cost. The plan has an
-    /// interjection for each.
-    failures: VecDeque<(Failure, usize)>,
+    /// After the latest item, and how many more chunks the trainer has had already.
+    progress: Progress,
+    had: u64,
+    /// One for each of the plan's interjections: an error, or `None` to report skips.
+    failures: VecDeque<Option<Fault>>,
+    /// The failed samples that the plan has been fed. Those to be reported as skipped, by number.
+    failed: u64,
+    notices: VecDeque<(u64, (String, String))>,
     /// Whether they come at once instead, and the last ends the epoch.
     is_given_up: bool,
     /// The pieces that the plan has been fed, and may still have samples of.
     pieces: Vec<Weak<Piece>>,
 }
 
-fn plan(planning: &Planning, epoch: u64) -> (Plan, Windows) {
-    let known = planning.epoch(epoch);
+fn plan(planning: &Planning, epoch: u64, from: Mark) -> (Plan, Windows) {
+    let known = planning.epoch(epoch, from);
     let windows = known.windows();
     match planning.sight {
-        Sight::OnLoad => (Plan::OnLoad(planning.epoch(epoch)), windows),
+        Sight::OnLoad => (Plan::OnLoad(planning.epoch(epoch, from)), windows),
         Sight::Blind | Sight::Beforehand => (Plan::Known(known), windows),
     }
 }
 
 impl Planner {
     pub fn new(planning: Planning) -> Planner {
-        let (plan, windows) = plan(&planning, 0);
+        let (plan, windows) = plan(&planning, 0, Mark::default());
         Planner {
             planning,
             epoch: 0,
             step: 0,
             plan,
             reading: (0, windows),
+            progress: Progress::default(),
+            had: 0,
             failures: [].into(),
+            failed: 0,
+            notices: [].into(),
             is_given_up: false,
             pieces: Vec::new(),
         }
     }
 
-    pub fn seek(&mut self, epoch: u64) {
-        let (plan, windows) = plan(&self.planning, epoch);
-        (self.epoch, self.step, self.plan, self.reading) = (epoch, 0, plan, (epoch, windows));
-        self.failures.clear();
-        self.is_given_up = false;
+    pub fn seek(&mut self, epoch: u64, from: Progress) {
+        self.reading = (epoch, self.start(epoch, from));
+    }
+
+    /// Returns the epoch's windows.
+    fn start(&mut self, epoch: u64, from: Progress) -> Windows {
+        let (plan, windows) = plan(&self.planning, epoch, from.mark);
+        (self.epoch, self.step, self.plan) = (epoch, from.mark.step, plan);
+        (self.progress, self.had) = (Progress { chunks: 0, ..from }, from.chunks);
+        (self.failures, self.failed, self.notices, self.is_given_up) = Default::default();
+        windows
     }
 
     /// The next item, if the windows so far tell it. Known windows are read while there is `fuel`,
     /// which counts samples, so that a plan which yields little cannot hold up the event loop.
     pub fn pop(&mut self, fuel: &mut usize) -> Option<Planned> {
-        let (epoch, step) = (self.epoch, self.step);
-        if let Some((failure, samples)) = self.failures.pop_front_if(|_| self.is_given_up) {
-            let (content, dropped) = (self.failed(failure, samples), Dropped::default());
-            let ends_epoch = self.failures.is_empty();
+        loop {
+            let planned = self.next(fuel)?;
+            let is_had = self.had > 0
+                && matches!(&planned.content, Yield::Chunk(chunk, _) if !chunk.last_chunk);
+            if !is_had {
+                self.had *= u64::from(!matches!(planned.content, Yield::Chunk(..)));
+                return Some(planned);
+            }
+            self.had -= 1;
+        }
+    }
+
+    fn next(&mut self, fuel: &mut usize) -> Option<Planned> {
+        let (epoch, step, after) = (self.epoch, self.step, self.progress);
+        if let Some(fault) = self.failures.pop_front_if(|_| self.is_given_up) {
+            let content = fault.map_or(Yield::Nothing, |fault| self.failed(fault));
+            let ((dropped, skips), ends_epoch) = (Default::default(), self.failures.is_empty());
             if ends_epoch {
-                self.is_given_up = false;
                 self.start_next_epoch();
             }
-            return Some(Planned { epoch, step, ends_epoch, dropped, content });
+            return Some(Planned { epoch, step, ends_epoch, dropped, skips, after, content });
         }
         let planned = match &mut self.plan {
             Plan::OnLoad(plan) => {
@@ -119,16 +152,19 @@ impl Planner {
 
     fn start_next_epoch(&mut self) {
         let next = self.epoch.wrapping_add(1);
-        let (plan, windows) = plan(&self.planning, next);
-        if self.reading.0 == self.epoch {
+        let windows = self.start(next, Progress::default());
+        if self.reading.0 != next {
             self.reading = (next, windows);
         }
-        (self.epoch, self.step, self.plan) = (next, 0, plan);
     }
 
-    /// Every rank meets such a failure, and the first counts its samples.
-    fn failed(&self, failure: Failure, samples: usize) -> Yield {
-        Yield::Failed(failure, if self.planning.rank.index() == 0 { samples as u64 } else { 0 })
+    /// Every rank meets the plan's failures, and the first counts their samples.
+    fn counts(&self) -> bool {
+        self.planning.rank.index() == 0
+    }
+
+    fn failed(&self, fault: Fault) -> Yield {
+        Yield::Failed(if self.counts() { fault } else { fault.costing(0) })
     }
 
     fn convert<T>(
@@ -136,8 +172,13 @@ impl Planner {
         item: Item<T>,
         split: impl Fn(Vec<T>) -> (Vec<Pick>, Vec<Held>),
     ) -> Planned {
+        let mut reported = item.failed;
         let content = match item.content {
             Content::Chunk(chunk) => {
+                self.progress = match item.after {
+                    Some(mark) => Progress { mark, chunks: 0 },
+                    None => Progress { chunks: self.progress.chunks + 1, ..self.progress },
+                };
                 let Chunk { samples, segments, count, rows, length, last_chunk, step_elements } =
                     chunk;
                 let (samples, held) = split(samples);
@@ -146,19 +187,41 @@ impl Planner {
                     held,
                 )
             }
-            Content::Refused { tag: None, why } => self.failed(Failure::Sample(why), 0),
+            Content::Refused { tag: None, why } => {
+                self.failed(Fault::new(Failure::Sample(why), None))
+            }
             Content::Refused { tag: Some(tag), why } => {
                 let name = name(&self.planning.order, split(vec![tag]).0[0]);
-                self.failed(Failure::Sample(format!("{name} {why}")), 1)
+                let failure = Failure::Sample(format!("{name} {why}"));
+                self.failed(Fault::new(failure, Some(&name)).costing(1))
             }
-            Content::Interjection => match self.failures.pop_front() {
-                Some((failure, samples)) => self.failed(failure, samples),
-                None => Yield::Nothing,
+            Content::Interjection => match self.failures.pop_front().flatten() {
+                Some(fault) => self.failed(fault),
+                None => {
+                    reported = 0..self.failed;
+                    Yield::Nothing
+                }
             },
             Content::Nothing => Yield::Nothing,
         };
+        // Those before the range are from before the mark that the plan started at.
+        let (counts, mut skips) = (self.counts(), Skips::default());
+        let due = self.notices.drain(..self.notices.partition_point(|(at, _)| *at < reported.end));
+        fault::add(
+            &mut skips,
+            due.filter(|(at, _)| reported.contains(at)).map(|due| due.1),
+            counts,
+        );
         let Item { step, ends_epoch, dropped, .. } = item;
-        Planned { epoch: self.epoch, step, ends_epoch, dropped, content }
+        Planned {
+            epoch: self.epoch,
+            step,
+            ends_epoch,
+            dropped,
+            skips,
+            after: self.progress,
+            content,
+        }
     }
 
     /// The next window to load, and its epoch. Reading runs at most one epoch ahead of the plan.
@@ -166,18 +229,18 @@ impl Planner {
         let mut positions = self.reading.1.next();
         if positions.is_none() && self.reading.0 == self.epoch {
             let next = self.epoch.wrapping_add(1);
-            self.reading = (next, plan(&self.planning, next).1);
+            self.reading = (next, plan(&self.planning, next, Mark::default()).1);
             positions = self.reading.1.next();
         }
         Some((self.reading.0, self.planning.picks(self.reading.0, positions?)))
     }
 
     /// Feeds the plan a window that has been loaded, after `pop` gave nothing.
-    pub fn feed(&mut self, window: Load, layout: &Layout) {
+    pub fn feed(&mut self, mut window: Load, layout: &Layout) {
         // Memory differs between ranks, so to go on without the window would make their plans differ.
         if window.given_up {
             self.is_given_up = true;
-            return self.failures.extend(window.failures.into_values());
+            return self.failures.extend(window.faults.into_values().map(Some));
         }
         let Plan::OnLoad(plan) = &mut self.plan else { return };
         let candidate = |(&pick, held): (&Pick, Option<Held>)| {
@@ -192,9 +255,18 @@ impl Planner {
             });
             Candidate { tag: (pick, held), shape, fate }
         };
-        window.failures.iter().for_each(|_| plan.interject());
+        for fault in std::mem::take(&mut window.faults).into_values() {
+            if fault.is_skipped {
+                self.notices.push_back((self.failed, fault.into_notice()));
+            } else if plan.interject() {
+                self.failures.push_back(Some(fault));
+            }
+            self.failed += 1;
+        }
+        if self.notices.len() > MAX_UNREPORTED && plan.interject() {
+            self.failures.push_back(None);
+        }
         plan.feed(window.picks.iter().zip(window.held()).map(candidate).collect());
-        self.failures.extend(window.failures.into_values());
         self.pieces.retain(|piece| piece.strong_count() > 0);
         self.pieces.extend(window.pieces.values().map(Rc::downgrade));
     }

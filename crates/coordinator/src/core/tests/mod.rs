@@ -162,7 +162,7 @@ proptest! {
                 0..2 => world.kill(worker),
                 2..4 if world.core.streams.contains_key(&trainer.0) => {
                     *trainer = (trainer.0, trainer.1 + 1, 0);
-                    world.tell(Event::FromTrainer(trainer.0, FromTrainer::Seek { epoch: 0 }));
+                    world.tell(Event::FromTrainer(trainer.0, FromTrainer::Seek { epoch: 0, from: Default::default() }));
                 }
                 4..25 => _ = world.take(trainer.0).map(|next| check(trainer, next)),
                 25..45 => _ = world.do_chore(),

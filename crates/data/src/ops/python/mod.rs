@@ -46,7 +46,7 @@ fn no_interpreter(key: &Key) -> SpecError {
 pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
     let ops = keys(recipe)?;
     let python = hook::installed().ok_or_else(|| no_interpreter(&recipe.ops().key))?;
-    let (own, order): (Index, Order) = crate::list(recipe)?;
+    let (own, order, digest): (Index, Order, _) = crate::list(recipe)?;
     let is_measured = *recipe.lengths() != LengthsWanted::None
         && ops.iter().all(|op| op.is_deterministic && op.has_version);
     // Before any call, which may change what a function holds.
@@ -72,7 +72,7 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
     });
     let found = serde_json::to_vec(&found).expect("fields and strings are JSON");
     let tail = [(*own).as_ref(), &found, &(found.len() as u64).to_le_bytes()].concat();
-    Ok(outline::write(&order, table.as_ref(), &tail))
+    Ok(outline::write(&order, table.as_ref(), digest, &tail))
 }
 
 /// Opens what [`index`] has made, in place of [`crate::open`].

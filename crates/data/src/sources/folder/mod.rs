@@ -108,6 +108,12 @@ pub(super) fn index_with_cache(
     Ok(packed::pack(&sections.map(Vec::as_slice).collect::<Vec<_>>()))
 }
 
+/// Every sample's name within its class folder.
+pub fn file_names(index: &ringfeed_source::Index) -> impl Iterator<Item = &[u8]> {
+    let runs = packed::Packed::new((**index).as_ref()).iter().skip(1);
+    runs.flat_map(|files| packed::Packed::new(files).iter())
+}
+
 /// The folders that `path` names. A glob may also match files and junk, which are passed over.
 fn roots(path: &Entry, gate: &Gate, notes: &mut Notes) -> Result<Vec<Named>, SpecError> {
     let (mut roots, mut others) = (Vec::new(), Tally::default());

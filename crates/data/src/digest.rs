@@ -1,0 +1,79 @@
+//! A digest that tells one dataset from another, cheaply and wherever it lies.
+//!
+//! It covers each source's length and fields, a folder's file names, and a few samples as they are
+//! before the ops. Saved states hold it, so it must come out the same in every release.
+
+use ringfeed_array::index::byte_size;
+use ringfeed_plan::Digest;
+use ringfeed_protocol::spec::{Recipe, SpecError};
+use ringfeed_source::{Field, Index, Rows, SampleError, Source, outward};
+
+use crate::sources;
+
+/// The most samples that are read, and the bytes after which no further one is.
+const PROBES: u64 = 32;
+const PROBE_BYTES: usize = 4 << 20;
+
+pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<u64, SpecError> {
+    let mut digest = Digest::default();
+    outward(source, &mut |bytes| digest.bytes(bytes));
+    let mut parts = vec![(recipe.source().table()?, index.clone())];
+    while let Some((table, index)) = parts.pop() {
+        parts.extend(sources::members(&table, &index)?);
+        if table.require("kind")?.value == "image_folder" {
+            sources::file_names(&index).for_each(|name| digest.bytes(name));
+        }
+    }
+    let fields = source.fields().to_vec();
+    let mut sample = Sample { rows: vec![Vec::new(); fields.len()], fields, read: 0 };
+    for index in probes(source.len()) {
+        sample.rows.iter_mut().for_each(Vec::clear);
+        if sample.read < PROBE_BYTES
+            && sample.fits()
+            && source.get_into(&[index], &mut sample).is_ok()
+        {
+            let mut named: Vec<_> = sample.fields.iter().zip(&sample.rows).collect();
+            named.sort_by_key(|(field, _)| &field.name);
+            named.iter().for_each(|(_, row)| digest.bytes(bytemuck::cast_slice(row)));
+        }
+    }
+    Ok(digest.0)
+}
+
+/// Spread evenly from the first sample to the last, in an order that any start of is spread too.
+fn probes(len: u64) -> impl Iterator<Item = u64> {
+    let count = len.min(PROBES);
+    let turns = (0..PROBES).map(|turn| turn.reverse_bits() >> (u64::BITS - PROBES.ilog2()));
+    let place = move |turn| u128::from(turn) * u128::from(len - 1) / u128::from((count - 1).max(1));
+    turns.filter(move |&turn| turn < count).map(move |turn| place(turn) as u64)
+}
+
+/// Room for one sample.
+struct Sample {
+    fields: Vec<Field>,
+    rows: Vec<Vec<u64>>,
+    read: usize,
+}
+
+impl Sample {
+    fn fits(&self) -> bool {
+        self.fields.iter().filter_map(Field::fixed_bytes).all(|bytes| bytes <= PROBE_BYTES)
+    }
+
+    fn room(&mut self, field: usize, bytes: usize) -> &mut [u8] {
+        self.read += bytes;
+        self.rows[field].resize(bytes.div_ceil(8), 0);
+        &mut bytemuck::cast_slice_mut(&mut self.rows[field])[..bytes]
+    }
+}
+
+impl Rows for Sample {
+    fn column(&mut self, field: usize) -> &mut [u8] {
+        self.room(field, self.fields[field].fixed_bytes().expect("only a fixed field has a column"))
+    }
+
+    fn row(&mut self, _: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
+        let bytes = byte_size(shape, self.fields[field].dtype).ok();
+        Ok(self.room(field, bytes.filter(|&bytes| bytes <= PROBE_BYTES).ok_or("it is too large")?))
+    }
+}
