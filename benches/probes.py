@@ -86,11 +86,17 @@ def packed_share(workers: int | None) -> float:
     return real / elements
 
 
-def start_of_billion(workers: int | None) -> float:
+def start_of_billion(workers: int | None, step: int = 0) -> float:
     with tempfile.TemporaryDirectory(prefix="ringfeed-bench-") as folder:
         path = Path(folder) / "billion.npy"
         data.write_sparse(path, BILLION)
-        return _first_batch_seconds(ringfeed_loader.array_spec(path, TINY.batch_size), workers)
+        return _first_batch_seconds(
+            ringfeed_loader.array_spec(path, TINY.batch_size), workers, step
+        )
+
+
+def resume_of_billion(workers: int | None) -> float:
+    return start_of_billion(workers, BILLION // TINY.batch_size - 10)
 
 
 def start_of_images(workers: int | None) -> float:
@@ -111,14 +117,19 @@ def idle(workers: int | None) -> float:
         return (usage.cpu_seconds(pids) - cpu) / (time.perf_counter() - start)
 
 
-def _first_batch_seconds(spec: dict[str, Any], workers: int | None) -> float:
+def _first_batch_seconds(spec: dict[str, Any], workers: int | None, step: int = 0) -> float:
     with daemon.serve(workers) as server:
         start = time.perf_counter()
         with ringfeed.Loader(spec, socket=str(server.socket)) as loader:
+            if step:
+                place = {"step": step, "offset": step * spec["batch"]["size"]}
+                loader.load_state_dict(loader.state_dict() | place)
             batch = next(iter(loader))
             seconds = time.perf_counter() - start
-            if batch.count != spec["batch"]["size"]:
-                raise consumer.DeliveryError(f"the first batch has {batch.count} samples")
+            if (batch.step, batch.count) != (step, spec["batch"]["size"]):
+                raise consumer.DeliveryError(
+                    f"step {batch.step} came first, with {batch.count} samples"
+                )
     return seconds
 
 

@@ -12,6 +12,7 @@ from benches.contenders import (
     MLX_DATA,
     OURS,
     RINGFEED,
+    RINGFEED_DROP_IN,
     RINGFEED_WINDOWED,
     TORCH_WORKERS,
     TORCH_WORKERS_GETITEMS,
@@ -51,6 +52,9 @@ class Lead:
 
 LEADS = (
     Lead(IMAGES, "first epoch: 1.5 x the fastest peer", 1.5),
+    Lead(IMAGES, "drop-in: not behind torch with workers", 1, (TORCH_WORKERS,), RINGFEED_DROP_IN),
+    Lead(ROWS, "drop-in: 5 x torch with workers", 5, (TORCH_WORKERS,), RINGFEED_DROP_IN),
+    Lead(TINY, "drop-in: not behind torch with workers", 1, (TORCH_WORKERS,), RINGFEED_DROP_IN),
     Lead(ROWS, "0.85 x the memcpy limit", 0.85, (memcpy.NAME,)),
     Lead(ROWS, "8 x torch with workers", 8, (TORCH_WORKERS, TORCH_WORKERS_GETITEMS)),
     Lead(TINY, "ahead of the fastest peer", 1),
@@ -119,6 +123,7 @@ def start(rounds: int, workers: int | None) -> Iterator[Verdict]:
         isolate.call(probes.start_of_images, workers, cache=cache)  # Builds the index.
         for subject, probe in (
             ("start, a billion samples", probes.start_of_billion),
+            ("start, resumed near the end of those", probes.resume_of_billion),
             ("start, indexed images", probes.start_of_images),
         ):
             seconds = median(isolate.call(probe, workers, cache=cache) for _ in range(rounds))

@@ -43,7 +43,8 @@ class Entry:
 
 RINGFEED = "ringfeed"
 RINGFEED_WINDOWED = "ringfeed-windowed"
-OURS = frozenset({RINGFEED, RINGFEED_WINDOWED})
+RINGFEED_DROP_IN = "ringfeed-drop-in"
+OURS = frozenset({RINGFEED, RINGFEED_WINDOWED, RINGFEED_DROP_IN})
 TORCH_WORKERS = "torch-workers"
 TORCH_WORKERS_GETITEMS = "torch-workers-getitems"
 TORCH_INLINE = "torch-inline"
@@ -53,14 +54,17 @@ MLX_DATA = "mlx-data"
 # docs/benchmarks.md lists the settings that were tried.
 ENTRIES = (
     Entry(RINGFEED, IMAGES, "ringfeed_loader:load"),
+    Entry(RINGFEED_DROP_IN, IMAGES, "torch_images:load", {"prefetch": 8}),
     Entry(TORCH_WORKERS, IMAGES, "torch_images:load", {"prefetch": 8}),
     Entry(MLX_DATA, IMAGES, "mlx_data:images", {"by_sample": True}),
     Entry(RINGFEED, ROWS, "ringfeed_loader:load"),
+    Entry(RINGFEED_DROP_IN, ROWS, "torch_arrays:per_sample", {"extra_workers": 1}),
     Entry(TORCH_WORKERS, ROWS, "torch_arrays:per_sample", {"extra_workers": 1}),
     Entry(TORCH_WORKERS_GETITEMS, ROWS, "torch_arrays:per_batch", {"gather": "shared"}),
     Entry(TORCH_INLINE, ROWS, "torch_arrays:inline"),
     Entry(MLX_DATA, ROWS, "mlx_data:arrays", {"take": True}),
     Entry(RINGFEED, TINY, "ringfeed_loader:load"),
+    Entry(RINGFEED_DROP_IN, TINY, "torch_arrays:per_sample", {"prefetch": 4}),
     Entry(TORCH_WORKERS, TINY, "torch_arrays:per_sample", {"prefetch": 4}),
     Entry(TORCH_WORKERS_GETITEMS, TINY, "torch_arrays:per_batch", {"slices": True}),
     Entry(TORCH_INLINE, TINY, "torch_arrays:inline"),

@@ -1,7 +1,11 @@
-"""torch's `DataLoader` on arrays: with workers, by sample or by batch, and without workers."""
+"""torch's `DataLoader` on arrays: with workers, by sample or by batch, and without workers.
+
+The drop-in runs the code for workers by sample.
+"""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +75,9 @@ class Slices(Sampler):
 def per_sample(setup: Setup, extra_workers: int = 0, prefetch: int = 2) -> Epochs:
     workload = setup.workload
     options = worker_options(setup, extra_workers, prefetch)
-    return _arrays(DataLoader(Rows(workload.path()), workload.batch_size, shuffle=True, **options))
+    return _arrays(
+        loader_class(setup)(Rows(workload.path()), workload.batch_size, shuffle=True, **options)
+    )
 
 
 def per_batch(
@@ -101,6 +107,15 @@ def _batches(setup: Setup, gather: str, slices: bool, **options: Any) -> Epochs:
 
 def _arrays(loader: DataLoader) -> Epochs:
     return lambda: map(torch.Tensor.numpy, loader)
+
+
+def loader_class(setup: Setup) -> Callable[..., DataLoader]:
+    """The one line that a user changes. Only ringfeed's contenders have a daemon."""
+    if setup.socket is None:
+        return DataLoader
+    import ringfeed
+
+    return partial(ringfeed.DataLoader, socket=setup.socket)
 
 
 def worker_options(setup: Setup, extra_workers: int, prefetch: int) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """torch's `DataLoader` on an image folder, with torchvision's decoder and v2 transforms."""
 
 import torch
-from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.io import ImageReadMode, decode_jpeg, read_file
 from torchvision.transforms import v2
 
 from benches.contenders import Epochs, Setup
-from benches.contenders.torch_arrays import worker_options
+from benches.contenders.torch_arrays import loader_class, worker_options
 from benches.workloads import CROP, CROP_RATIO, CROP_SCALE
 
 
@@ -21,5 +20,5 @@ def load(setup: Setup, extra_workers: int = 0, prefetch: int = 2) -> Epochs:
 
     dataset = ImageFolder(setup.workload.path(), loader=sample)
     options = worker_options(setup, extra_workers, prefetch)
-    loader = DataLoader(dataset, setup.workload.batch_size, shuffle=True, **options)
+    loader = loader_class(setup)(dataset, setup.workload.batch_size, shuffle=True, **options)
     return lambda: (images.numpy() for images, _labels in loader)

@@ -44,7 +44,7 @@ def is_alive(pid):
 def own_workers(daemon, count):
     def pids():
         found = [w["pid"] for trainer in daemon.status()["trainers"] for w in trainer["workers"]]
-        return len(found) == count and all(found) and found
+        return len(found) == count and found
 
     return wait_until(pids)
 

@@ -14,6 +14,8 @@ use crate::sources;
 const PROBES: u64 = 32;
 const PROBE_BYTES: usize = 4 << 20;
 
+const TRIES: usize = 3;
+
 pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<u64, SpecError> {
     let mut digest = Digest::default();
     outward(source, &mut |bytes| digest.bytes(bytes));
@@ -27,11 +29,7 @@ pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<u64
     let fields = source.fields().to_vec();
     let mut sample = Sample { rows: vec![Vec::new(); fields.len()], fields, read: 0 };
     for index in probes(source.len()) {
-        sample.rows.iter_mut().for_each(Vec::clear);
-        if sample.read < PROBE_BYTES
-            && sample.fits()
-            && source.get_into(&[index], &mut sample).is_ok()
-        {
+        if sample.read < PROBE_BYTES && sample.fits() && sample.load(source, index) {
             let mut named: Vec<_> = sample.fields.iter().zip(&sample.rows).collect();
             named.sort_by_key(|(field, _)| &field.name);
             named.iter().for_each(|(_, row)| digest.bytes(bytemuck::cast_slice(row)));
@@ -60,8 +58,20 @@ impl Sample {
         self.fields.iter().filter_map(Field::fixed_bytes).all(|bytes| bytes <= PROBE_BYTES)
     }
 
+    /// A sample that cannot be read must not keep a loader from starting, so it is left out. If it
+    /// can be read later, a state is refused for it, and never taken wrongly.
+    fn load(&mut self, source: &mut dyn Source, index: u64) -> bool {
+        let read = self.read;
+        let mut tries = (0..TRIES).map(|_| {
+            self.read = read;
+            source.get_into(&[index], self)
+        });
+        tries.find(|tried| !tried.as_ref().is_err_and(SampleError::is_io)) == Some(Ok(()))
+    }
+
     fn room(&mut self, field: usize, bytes: usize) -> &mut [u8] {
         self.read += bytes;
+        self.rows[field].clear();
         self.rows[field].resize(bytes.div_ceil(8), 0);
         &mut bytemuck::cast_slice_mut(&mut self.rows[field])[..bytes]
     }

@@ -70,7 +70,7 @@ impl World {
 
     fn start(&mut self, worker: WorkerId) {
         self.workers.insert(worker, VecDeque::new());
-        self.tell(Event::WorkerStarted { worker, pid: 0 });
+        self.tell(Event::WorkerStarted { worker, pid: 1 });
     }
 
     pub fn kill(&mut self, worker: WorkerId) {
