@@ -13,6 +13,9 @@ import pytest
 import ringfeed
 from harness import is_alive, python, wait_until
 
+# The fixture may have to build all the dependencies.
+pytestmark = pytest.mark.timeout(120, func_only=True)
+
 
 @pytest.fixture(scope="module")
 def examples():
