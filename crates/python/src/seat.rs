@@ -63,11 +63,23 @@ fn lay_out(
     (buffers.map(place).collect(), end)
 }
 
+/// A worker frees a batch's samples and at once makes as many again. By default glibc would return
+/// their pages to the kernel in between, and each would be faulted in anew.
+fn keep_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls only set parameters of the allocator, under its lock.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 32 << 20);
+        nix::libc::mallopt(nix::libc::M_TRIM_THRESHOLD, 256 << 20);
+    }
+}
+
 #[pymethods]
 impl Seat {
     /// `None` if the stream is over already.
     #[staticmethod]
     fn take(socket: RawFd) -> PyResult<Option<Seat>> {
+        keep_heap();
         let link = unless_over(ringfeed::internal::Seat::new(own(socket)))?;
         Ok(link.map(|link| Seat { link, room: None, used: 0 }))
     }

@@ -17,7 +17,7 @@ use ringfeed_protocol::status;
 
 use super::cost::SlotSize;
 use super::layout::HUGE;
-use super::rings::{Denied, Ring, Rings};
+use super::rings::{Denied, Ring, Rings, SMALL_RING};
 use super::slots::Slots;
 use super::{Command, Context, Life};
 use crate::core::WorkerId;
@@ -27,6 +27,10 @@ const MAX_SPARE: usize = 8;
 
 /// The slot that the trainer is using, and the one that it is about to release.
 const IN_HAND: usize = 2;
+
+/// A worker has the request that it is on and the next, and more only if their slots are small. A
+/// trainer that keeps up then needs few slots, however many requests it has open.
+const LEAST_SENT: usize = 2;
 
 pub struct Relay {
     id: StreamId,
@@ -54,7 +58,7 @@ pub struct Relay {
 #[derive(Default)]
 struct Seat {
     worker: Option<WorkerId>,
-    /// Those that the worker has, oldest first, and those that wait for a worker.
+    /// Those that the worker has, oldest first, and those that wait their turn.
     sent: VecDeque<Request>,
     unsent: VecDeque<(Request, Vec<u8>)>,
     /// The bytes that the worker is waiting for.
@@ -274,14 +278,17 @@ impl Relay {
         self.seats.values().flat_map(|seat| &seat.sent).any(|request| request.room.is_some())
     }
 
-    /// Gives the workers the requests that they do not have yet.
+    /// Gives the workers their next requests.
     fn send(&mut self, cx: &mut Context<'_>) {
         let mut seats = std::mem::take(&mut self.seats);
         let usual = self.slot_size.usual();
         let mut may_take = usual > 0 && seats.values().all(|seat| seat.need.is_none());
+        let most =
+            SMALL_RING.checked_div(usual.saturating_mul(seats.len())).unwrap_or(0).max(LEAST_SENT);
         for seat in seats.values_mut() {
             let Some(worker) = seat.worker else { continue };
-            for (request, payload) in seat.unsent.drain(..) {
+            let count = most.saturating_sub(seat.sent.len()).min(seat.unsent.len());
+            for (request, payload) in seat.unsent.drain(..count) {
                 let room = may_take.then(|| self.take(usual, false, cx).ok()).flatten();
                 may_take = room.is_some();
                 seat.sent.push_back(Request { room, ..request });
