@@ -132,12 +132,13 @@ impl Dropped {
         }
     }
 
-    /// What `rank`'s share gained as the job's totals went from `before` to these.
+    /// `rank`'s share of what the job's totals gained from `before` to these. It depends on the gain
+    /// alone, since a rank that has resumed counts its totals from its mark.
     pub(crate) fn share_since(self, before: Dropped, rank: Rank) -> Dropped {
         if self == before {
             return Dropped::default();
         }
-        self.zip(before, |now, before| rank.portion(now) - rank.portion(before))
+        self.zip(before, |now, before| rank.portion(now - before))
     }
 }
 

@@ -33,6 +33,12 @@ impl Rank {
         self.world_size
     }
 
+    /// The rank `turns` places further round.
+    pub(crate) fn turned(self, turns: u64) -> Rank {
+        let world_size = u64::from(self.world_size);
+        Rank { index: ((u64::from(self.index) + turns % world_size) % world_size) as u32, ..self }
+    }
+
     /// This rank's part of `0..total`. Lower ranks take the remainder.
     pub(crate) fn share(self, total: u64) -> Range<u64> {
         let world_size = u64::from(self.world_size);

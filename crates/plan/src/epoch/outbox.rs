@@ -15,6 +15,8 @@ pub(super) struct Outbox<T> {
     pub elements: u64,
     /// The job's totals as of the newest item.
     pub reported: Ledger,
+    /// This rank's share of their drops, as far as no item has it yet.
+    share: Dropped,
     /// Whether the newest item may yet prove to be the last.
     hold_newest: bool,
 }
@@ -28,16 +30,24 @@ impl<T> Outbox<T> {
             summed: 0,
             elements,
             reported: Ledger::default(),
+            share: Dropped::default(),
             hold_newest: !knows_end,
         }
     }
 
+    /// Takes this rank's share of the latest drops. Every rank must do so at the same points and with
+    /// the same `turn`, which says who gets the remainder.
+    pub fn share_out(&mut self, totals: Dropped, turn: u64) {
+        let before = std::mem::replace(&mut self.reported.dropped, totals);
+        self.share += totals.share_since(before, self.rank.turned(turn));
+    }
+
     /// Adds to the newest item what has been left out since it was last told.
     fn report(&mut self, totals: Ledger) {
-        let before = std::mem::replace(&mut self.reported, totals);
+        let before = std::mem::replace(&mut self.reported.failed, totals.failed);
         if let Some(item) = self.items.back_mut() {
-            item.dropped += totals.dropped.share_since(before.dropped, self.rank);
-            let start = if item.failed.is_empty() { before.failed } else { item.failed.start };
+            item.dropped += std::mem::take(&mut self.share);
+            let start = if item.failed.is_empty() { before } else { item.failed.start };
             item.failed = start..totals.failed;
         }
     }
@@ -77,6 +87,7 @@ impl<T> Outbox<T> {
 
     /// Makes the newest item the epoch's last.
     pub fn end(&mut self, step: u64, totals: Ledger) {
+        self.share_out(totals.dropped, 0);
         if self.items.is_empty() {
             self.push(Content::Nothing, step, totals);
         }

@@ -193,6 +193,7 @@ impl<T: Clone> Sighted<T> {
     fn deal(&mut self) {
         self.dealt += self.step.samples();
         self.outbox.add_elements(self.step.elements());
+        self.outbox.share_out(self.ledger.dropped, self.steps);
         let mut takes_part = false;
         self.step.deal(&self.rules, self.rank, |chunk| {
             takes_part = true;

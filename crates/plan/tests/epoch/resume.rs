@@ -49,8 +49,9 @@ proptest! {
                 let gist = |item: &Item<u64>| (item.content.clone(), item.step, item.ends_epoch, item.after);
                 prop_assert_eq!(Vec::from_iter(resumed.iter().map(gist)), Vec::from_iter(whole[at..].iter().map(gist)));
                 prop_assert_eq!(failed(resumed), failed(&whole[at..]));
+                // Rank by rank, since after a daemon's death each resumes at a step of its own.
+                prop_assert_eq!(dropped(resumed), dropped(&whole[at..]));
             }
-            prop_assert_eq!(dropped(resumed.iter().flatten()), dropped(whole.iter().flat_map(|items| &items[at..])));
         }
     }
 
