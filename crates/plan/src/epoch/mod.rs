@@ -76,9 +76,10 @@ impl<T: Clone> Epoch<T> {
     /// Keeps a place among a sighted epoch's items, ahead of those of the next window. The newest
     /// item is held back until another follows, so the caller's own news would overtake it.
     ///
-    /// Returns false, and keeps none, if the window is one from before the mark.
-    pub fn interject(&mut self) -> bool {
-        if let View::Sighted(epoch) = &mut self.0 { epoch.interject() } else { false }
+    /// Returns false, and keeps none, if the window is one from before the mark and what there is to
+    /// say `is_repeatable`, so that it was said then.
+    pub fn interject(&mut self, is_repeatable: bool) -> bool {
+        if let View::Sighted(epoch) = &mut self.0 { epoch.interject(is_repeatable) } else { false }
     }
 
     /// The next item, or `None` until more is fed. Exactly one item has `ends_epoch`, and nothing

@@ -120,8 +120,8 @@ impl<T: Clone> Sighted<T> {
         }
     }
 
-    pub fn interject(&mut self) -> bool {
-        let is_news = self.state != State::Ended && !self.is_behind;
+    pub fn interject(&mut self, is_repeatable: bool) -> bool {
+        let is_news = self.state != State::Ended && !(self.is_behind && is_repeatable);
         if is_news {
             self.outbox.interject(self.steps);
         }

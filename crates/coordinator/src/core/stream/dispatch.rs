@@ -171,8 +171,8 @@ impl Stream {
                 0
             }
             (Outcome::Bad { failure, key, in_data }, room) => {
-                let fault =
-                    Fault { is_skipped: in_data && self.skips, ..Fault::new(failure, Some(&key)) };
+                let (is_in_data, is_skipped) = (in_data, in_data && self.skips);
+                let fault = Fault { is_in_data, is_skipped, ..Fault::new(failure, Some(&key)) };
                 if let Some(load) = self.settle(&ticket, room) {
                     load.fail(ticket.part.clone(), fault);
                 }

@@ -17,7 +17,8 @@ pub struct Fault {
     pub samples: u64,
     /// Of the sample that is to blame, if one is.
     pub key: Option<String>,
-    /// Whether that sample is passed over with no error.
+    /// Whether that sample fails at every try, and whether it is passed over with no error.
+    pub is_in_data: bool,
     pub is_skipped: bool,
 }
 
@@ -28,7 +29,7 @@ fn brief(text: &str) -> String {
 impl Fault {
     /// It costs no sample yet.
     pub fn new(failure: Failure, key: Option<&str>) -> Fault {
-        Fault { failure, samples: 0, key: key.map(brief), is_skipped: false }
+        Fault { failure, samples: 0, key: key.map(brief), is_in_data: false, is_skipped: false }
     }
 
     pub fn costing(self, samples: u64) -> Fault {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use ringfeed_plan::{Batching, Chunk, Pick};
-use ringfeed_protocol::header::Header;
+use ringfeed_protocol::header::{Column, Header};
 use ringfeed_protocol::message::{Delivery, Failure, Ready};
 use ringfeed_protocol::spec::MAX_PREFETCH;
 
@@ -168,9 +168,23 @@ impl Stream {
             self.layout.arrange(chunk, shapes)
         });
         match arranged {
-            Ok(arranged) => batch.arranged = Some(arranged),
+            Ok(mut arranged) => {
+                let is_empty = |column: &Column| column.shape.contains(&0);
+                if self.path == Path::Planned && self.skips && arranged.columns.iter().any(is_empty)
+                {
+                    arranged.len = arranged.len.max(self.len_if_all_skipped(chunk));
+                }
+                batch.arranged = Some(arranged);
+            }
             Err(failure) => batch.fail(failure),
         }
+    }
+
+    /// With no sample left a batch has a padding row, which is longer than an empty sample.
+    fn len_if_all_skipped(&self, chunk: &Chunk<Pick>) -> usize {
+        let mut chunk = chunk.clone();
+        chunk.remove(&self.planner.planning.rules, |_| true);
+        self.layout.arrange(&chunk, self.layout.look_up(None, &[])).map_or(0, |laid| laid.len)
     }
 
     /// Takes the first batch back from the workers, if they have finished with it.
@@ -190,12 +204,13 @@ impl Stream {
             };
         }
         let has_gaps = batch.chunk.is_some() && !load.faults.is_empty();
+        let room = batch.arranged.as_ref().map_or(0, |laid| laid.len);
         if has_gaps {
             batch.skip(&load.picks, load.faults, &self.planner.planning.rules);
         }
         if self.path == Path::Planned {
             if has_gaps {
-                self.refill(load.serial, batch)
+                self.refill(load.serial, batch, room)
             } else {
                 self.finish(batch, cx)
             }
@@ -207,10 +222,10 @@ impl Stream {
     }
 
     /// Has the workers fill a slot again, since the rows after a skipped one have moved.
-    fn refill(&mut self, serial: u64, mut batch: Batch) {
+    fn refill(&mut self, serial: u64, mut batch: Batch, room: usize) {
         self.arrange(&mut batch);
-        // With no sample left it has a padding row, which may be longer than an empty sample was.
-        if batch.arranged.as_ref().zip(batch.slot).is_some_and(|(laid, slot)| laid.len > slot.len) {
+        // What its slot has beyond the `room` that it asked for is luck, so that does not count.
+        if batch.arranged.as_ref().is_some_and(|laid| laid.len > room) {
             batch.fail(Failure::Sample("a batch of skipped samples does not fit its slot".into()));
         }
         self.loads.push_front(self.load_of(serial, batch));

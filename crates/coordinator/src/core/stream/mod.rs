@@ -58,7 +58,7 @@ pub enum Life {
 
 /// How samples reach a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Path {
+pub enum Path {
     /// A batch is planned and gets its slot, and workers write into that.
     Planned,
     /// A batch is planned, loaded into the sample ring, and collated into a slot.
@@ -69,7 +69,7 @@ enum Path {
 
 pub struct Stream {
     id: StreamId,
-    path: Path,
+    pub path: Path,
     planner: Planner,
     layout: Layout,
     prefetch: Option<usize>,

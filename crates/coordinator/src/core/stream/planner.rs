@@ -104,11 +104,13 @@ impl Planner {
     /// which counts samples, so that a plan which yields little cannot hold up the event loop.
     pub fn pop(&mut self, fuel: &mut usize) -> Option<Planned> {
         loop {
-            let planned = self.next(fuel)?;
+            let mut planned = self.next(fuel)?;
             let is_had = self.had > 0
                 && matches!(&planned.content, Yield::Chunk(chunk, _) if !chunk.last_chunk);
             if !is_had {
                 self.had *= u64::from(!matches!(planned.content, Yield::Chunk(..)));
+                // An error that comes before those chunks does not take the trainer back to them.
+                planned.after.chunks = planned.after.chunks.saturating_add(self.had);
                 return Some(planned);
             }
             self.had -= 1;
@@ -258,12 +260,12 @@ impl Planner {
         for fault in std::mem::take(&mut window.faults).into_values() {
             if fault.is_skipped {
                 self.notices.push_back((self.failed, fault.into_notice()));
-            } else if plan.interject() {
+            } else if plan.interject(fault.is_in_data) {
                 self.failures.push_back(Some(fault));
             }
             self.failed += 1;
         }
-        if self.notices.len() > MAX_UNREPORTED && plan.interject() {
+        if self.notices.len() > MAX_UNREPORTED && plan.interject(true) {
             self.failures.push_back(None);
         }
         plan.feed(window.picks.iter().zip(window.held()).map(candidate).collect());

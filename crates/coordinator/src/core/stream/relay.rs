@@ -229,12 +229,15 @@ impl Relay {
         // A later request must not take the memory that an earlier one is about to need.
         let awaited = self.seen == Some(self.told) && oldest == Some(number);
         let exact = len.next_multiple_of(ALIGN);
-        let taken = match self.take(self.slot_size.for_batch(exact, false), awaited, cx) {
-            Err(Denied::OverBudget { .. }) => self.take(exact, awaited, cx),
-            taken => taken,
-        };
-        let room = match taken {
+        let usual =
+            if self.rings.is_tight() { exact } else { self.slot_size.for_batch(exact, false) };
+        let room = match self.take(usual, awaited, cx) {
             Err(Denied::Wait) => return false,
+            // To try the usual size again would free the segment that is made for the exact one.
+            Err(Denied::OverBudget { .. }) if usual > exact => {
+                self.rings.tighten();
+                return true;
+            }
             Err(Denied::OverBudget { .. }) if self.recall() => return true,
             Err(Denied::OverBudget { .. }) if self.is_filling() => return false,
             Err(Denied::OverBudget { .. }) if !self.evacuated => {
@@ -244,6 +247,7 @@ impl Relay {
             }
             other => other,
         };
+        self.rings.relax();
         let Some(seat) = self.seats.get_mut(&at) else { return false };
         seat.need = None;
         let recall = std::mem::take(&mut seat.recalled);

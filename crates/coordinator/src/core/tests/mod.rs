@@ -1,9 +1,10 @@
 //! The core's rules, on a virtual clock.
 
+mod sim;
 mod world;
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use ringfeed_protocol::message::Outcome;
+use ringfeed_protocol::message::{Outcome, Progress, SpecText};
 use serde_json::json;
 
 use super::*;
@@ -94,6 +95,60 @@ fn an_epoch_that_leaves_windows_unread_ends_under_any_budget() {
             assert_eq!((ready.epoch, ready.ends_epoch), (epoch, true));
         }
     }
+}
+
+#[test]
+fn a_relayed_answer_that_fits_only_at_its_exact_size_gets_room() {
+    let (mut world, stream, worker) = (World::new(0, 16 * 4096), StreamId(0), WorkerId(0));
+    let spec = SpecText::Relay { depth: 1, hang_limit: Duration::MAX };
+    let attach = Attach { spec, rank: 0, world_size: 1, job: String::new() };
+    world.workers.insert(worker, [].into());
+    world.tell(Event::Attach { stream, pid: 0, user: User::Owner, attach });
+    world.tell(Event::Hired { stream, seat: 0, worker });
+    for (seen, len) in [(0, 10 * 4096), (1, 4096)] {
+        world.tell(Event::FromTrainer(stream, FromTrainer::Request { seat: 0, payload: vec![] }));
+        world.tell(Event::FromTrainer(stream, FromTrainer::Waiting { seen }));
+        world.tell(Event::FromWorker(worker, FromWorker::Need(len)));
+        assert!((0..10).any(|_| !world.do_chore()), "segments are made without end");
+        let told = world.workers[&worker].back();
+        assert!(matches!(told, Some(ToWorker::Room { room: Some(room), .. }) if room.len == len));
+        world.tell(Event::FromWorker(worker, FromWorker::Answered { len, samples: 1, nanos: 1 }));
+    }
+}
+
+#[test]
+fn a_batch_whose_only_sample_is_empty_and_skipped_comes_as_padding() {
+    let mut world = World::new(1, 1 << 30);
+    world.bad.insert(0, true);
+    let spec = json!({ "batch": { "size": 1 }, "on_error": "skip" });
+    let id = world.attach(Data { ragged: true, ..SMALL }, spec);
+    let (ready, header) = world.next(id);
+    assert_eq!(
+        (ready.skips.count, header.map(|header| (header.count, header.rows))),
+        (1, Some((0, 1)))
+    );
+}
+
+#[test]
+fn an_error_after_a_resume_within_a_step_keeps_the_chunks_that_were_had() {
+    let mut world = World::new(1, 1 << 30);
+    world.bad.insert(5, true);
+    let batch = json!({ "max_elements": 1000, "sizes": [1], "lengths": "on_load" });
+    let id = world.attach(Data { ragged: true, ..SMALL }, json!({ "batch": batch }));
+    let from = Progress { chunks: 2, ..Progress::default() };
+    let ready = world.resume(id, from);
+    assert_eq!((slot(&ready), ready.after), (Err(Failure::Sample("it is bad".into())), from));
+}
+
+#[test]
+fn a_read_that_fails_while_a_resume_plans_its_window_again_is_raised() {
+    let mut world = World::new(1, 1 << 30);
+    let batch = json!({ "max_elements": 40, "lengths": "on_load" });
+    let id = world.attach(Data { ragged: true, ..SMALL }, json!({ "batch": batch }));
+    let from = world.next(id).0.after;
+    world.settle();
+    world.bad.insert(7, false);
+    assert_eq!(slot(&world.resume(id, from)), Err(Failure::Sample("it is bad".into())));
 }
 
 #[test]

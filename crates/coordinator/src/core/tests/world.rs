@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ringfeed_array::{DType, Field};
 use ringfeed_plan::Order;
-use ringfeed_protocol::message::{Delivery, Description, Outcome, Place, SpecText, Target, Task};
+use ringfeed_protocol::message::{
+    Delivery, Description, Outcome, Place, Progress, SpecText, Target, Task,
+};
 use ringfeed_protocol::outline::{self, Extent, LengthTable};
 use ringfeed_protocol::spec::LengthsWanted;
 use serde_json::Value;
@@ -56,14 +58,25 @@ pub struct World {
     /// Every group that a worker got, in order.
     pub groups: Vec<(StreamId, usize)>,
     pub cut_off: Vec<&'static str>,
+    /// Samples that cannot be loaded, and whether the fault is in the data.
+    pub bad: BTreeMap<u64, bool>,
 }
 
 impl World {
     pub fn new(workers: u64, memory: u64) -> World {
-        let (data, chores, segments, trainers, groups, cut_off) = Default::default();
+        let (data, chores, segments, trainers, groups, cut_off, bad) = Default::default();
         let core = Core::new(memory, 512, None);
-        let mut world =
-            World { core, data, workers: [].into(), chores, segments, trainers, groups, cut_off };
+        let mut world = World {
+            core,
+            data,
+            workers: [].into(),
+            chores,
+            segments,
+            trainers,
+            groups,
+            cut_off,
+            bad,
+        };
         (0..workers).for_each(|id| world.start(WorkerId(id)));
         world
     }
@@ -193,11 +206,15 @@ impl World {
                     shapes.extend([end, len]);
                     end += len.next_multiple_of(8);
                 }
-                let outcome = if end > task.heap.len() {
-                    Outcome::Overflow(end)
-                } else {
-                    Outcome::Loaded { shapes, skipped: vec![] }
-                };
+                let outcome =
+                    if let Some(&in_data) = task.samples.iter().find_map(|at| self.bad.get(at)) {
+                        let failure = Failure::Sample("it is bad".into());
+                        Outcome::Bad { failure, key: task.samples[0].to_string(), in_data }
+                    } else if end > task.heap.len() {
+                        Outcome::Overflow(end)
+                    } else {
+                        Outcome::Loaded { shapes, skipped: vec![] }
+                    };
                 FromWorker::Done(Done { nanos: data.nanos * task.samples.len() as u64, outcome })
             }
             _ => return true,
@@ -228,6 +245,13 @@ impl World {
         let message = next.as_ref().map_or(waiting, |(ready, _)| FromTrainer::Release(ready.lease));
         self.tell(Event::FromTrainer(id, message));
         next
+    }
+
+    /// Seeks in epoch 0, and returns the first item from there.
+    pub fn resume(&mut self, id: StreamId, from: Progress) -> Ready {
+        self.settle();
+        self.tell(Event::FromTrainer(id, FromTrainer::Seek { epoch: 0, from }));
+        std::iter::repeat_with(|| self.next(id).0).find(|ready| ready.seeks > 0).unwrap()
     }
 
     pub fn next(&mut self, id: StreamId) -> (Ready, Option<Header>) {
