@@ -280,6 +280,72 @@ def test_a_sample_with_text_is_not_filled_in_place():
     assert_same(list(ringfeed.DataLoader(dataset, 4)), list(data.DataLoader(dataset, 4)))
 
 
+class Indexing(data.Dataset):
+    """Takes tensors and slices as indices, and gives empty views of much memory."""
+
+    table = torch.arange(8_000_000)
+
+    def __getitem__(self, index):
+        return self.table[index], self.table[:0]
+
+
+class Slicing(Indexing):
+    def __getitems__(self, rows):
+        return list(self.table[rows])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "arguments"),
+    [
+        (Indexing(), {"sampler": [*Indexing.table[:64]], "batch_size": 32}),
+        (Indexing(), {"sampler": Indexing.table.split(9)[:4], "batch_size": None}),
+        (Indexing(), {"batch_sampler": [{1, 2}, np.arange(3)], "collate_fn": list}),
+        (Slicing(), {"batch_sampler": [slice(3), slice(3, 5)]}),
+    ],
+)
+def test_views_travel_without_their_storage(serve, dataset, arguments):
+    socket = serve("--workers", 1, "--memory", "4MiB").socket
+    ours = ringfeed.DataLoader(dataset, num_workers=2, socket=socket, **arguments)
+    assert_same(list(ours), list(data.DataLoader(dataset, **arguments)))
+
+
+def test_samplers_may_be_replaced_later_and_its_own_arguments_may_not():
+    loader = ringfeed.DataLoader(Made(int, 6), 3)
+    loader.batch_sampler.sampler = [5, 4]
+    assert [batch.tolist() for batch in loader] == [[5, 4]]
+    object.__setattr__(loader, "batch_sampler", [[1], [0]])
+    assert [batch.tolist() for batch in loader] == [[1], [0]]
+    with pytest.raises(ValueError, match="seed cannot be set"):
+        loader.seed = 2
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    class Mine(ringfeed.DataLoader):
+        def __init__(self):
+            self.rank = "mine"
+            super().__init__(Made(int, 2), 2)
+            self.device = "meta"
+
+    assert (Mine().rank, next(iter(Mine())).tolist()) == ("mine", [0, 1])
+
+
+def test_a_subclass_that_changes_its_samples_is_not_filled_in_place():
+    class Negated(Filling):
+        def __getitem__(self, index):
+            return -index
+
+    assert next(iter(ringfeed.DataLoader(Negated(int), 3))).tolist() == [0, -1, -2]
+
+
+def test_an_iterable_needs_no_state_or_digest_that_can_be_taken(daemon):
+    class Odd(Stream):
+        load_state_dict = state_dict = lambda *_: lambda: 0
+
+    dataset = Odd(lambda index: torch.tensor([[index]]).to_sparse(), 3)
+    loader = ringfeed.DataLoader(dataset, None, num_workers=1, socket=daemon.socket)
+    assert [batch.to_dense().item() for batch in loader] == [0, 1, 2]
+
+
 def test_a_conjugate_keeps_its_sign(daemon):
     # torch's own workers lose it.
     dataset = Made(lambda index: torch.tensor([complex(1, index)]).conj())

@@ -261,6 +261,19 @@ def test_a_loader_leaves_no_process_or_memory(serve, end, persistent):
     assert (rings(), len(os.listdir("/proc/self/fd"))) == (mapped, descriptors)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to open a mapping")
+def test_rings_are_freed_though_a_later_template_has_them_mapped(dropin):
+    loop = iter(dropin(Made(lambda index: block(index, 1_000_000))))
+    address = next(loop).data_ptr()
+    [ring] = [ring for ring in rings() if address in ring]
+    later = iter(dropin(Made(int)))
+    with open(f"/proc/self/map_files/{ring.start:x}-{ring.stop:x}", "rb") as memory:
+        assert os.fstat(memory.fileno()).st_blocks > 0
+        del loop
+        wait_until(lambda: os.fstat(memory.fileno()).st_blocks == 0)
+    assert len(list(later)) == 23
+
+
 def test_a_worker_that_is_stuck_is_killed_with_its_loader(serve):
     daemon = serve("--workers", 1)
     loop = iter(

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ import torch
 from torch.utils import data
 
 import ringfeed
+from harness import own_workers
+from sequences import ragged_spec, sequences
+from streams import stream
 from torch_data import Made, Shuffled, Stream, assert_same, draws, seed_everything
 
 
@@ -163,6 +168,116 @@ def test_persistent_workers_resume_a_later_epoch(daemon):
     assert_same([*resumed, *resumed], [*loop, *first])
 
 
+class Cursor(data.IterableDataset):
+    """Each pass takes the next four numbers."""
+
+    at = 0
+
+    def __iter__(self):
+        for _ in range(4 - self.at % 4):
+            self.at += 1
+            yield self.at - 1
+
+    def state_dict(self):
+        return {"at": torch.tensor(self.at)}
+
+    def load_state_dict(self, state):
+        self.at = int(state["at"])
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_an_iterables_own_state_lasts_between_epochs(serve, workers):
+    daemon = serve("--workers", 1)
+    first, resumed = (
+        ringfeed.DataLoader(Cursor(), 2, socket=daemon.socket, **workers) for _ in range(2)
+    )
+    loop = iter(first)
+    assert len(list(itertools.islice(loop, 2))) == 2
+    assert (first.state_dict()["epoch"], first.state_dict()["step"], list(loop)) == (1, 0, [])
+    first.set_epoch(1)
+    resumed.load_state_dict(first.state_dict())
+    if workers:
+        os.kill(own_workers(daemon, 1)[0], signal.SIGKILL)
+    for loader in (first, resumed):
+        assert torch.cat(list(loader)).tolist() == [4, 5, 6, 7]
+
+
+def test_another_batch_size_loses_no_sample_without_strict(caplog):
+    first, resumed = (ringfeed.DataLoader(Made(int), size, True) for size in (3, 5))
+    seen = list(itertools.islice(first, 2))
+    resumed.load_state_dict(first.state_dict(), strict=False)
+    assert sorted(torch.cat([*seen, *resumed]).tolist()) == [*range(23)]
+    assert "batch_size was 3 and is 5" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_distributed_checkpoints_hold_both_kinds_of_state(loader, tmp_path):
+    from torch.distributed import checkpoint
+
+    spec = stream("fixed", tmp_path)
+
+    def make(spec):
+        cases = {case: ringfeed.DataLoader(**CASES[case]()) for case in ("weighted", "own state")}
+        return {**cases, "tensors": ringfeed.DataLoader(Cursor(), 2), "spec": loader(spec)}
+
+    first, resumed = make(spec), make(spec)
+    loops = {name: iter(each) for name, each in first.items()}
+    assert all(len(next(loop)) for loop in loops.values())
+    checkpoint.save(first, checkpoint_id=tmp_path / "saved")
+    checkpoint.load(resumed, checkpoint_id=tmp_path / "saved")
+    assert resumed.pop("spec").state_dict() == first["spec"].state_dict()
+    for name, each in resumed.items():
+        assert_same(list(each), list(loops[name]))
+    other = loader({key: spec[key] for key in ("source", "batch", "seed")})
+    with pytest.raises(BaseException, match="shuffle was true"):
+        checkpoint.load({"spec": other}, checkpoint_id=tmp_path / "saved")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "step"),
+    [
+        *itertools.product(["iterable", "seeded", "spec", "spec on load"], [2, 3]),
+        *itertools.product(["seeded", "spec"], [None]),
+    ],
+)
+def test_lightnings_checkpoints_resume_exactly(loader, tmp_path, kind, step):
+    import lightning
+
+    lengths = "on_load" if kind == "spec on load" else "index"
+    spec = ragged_spec(
+        tmp_path, {"max_elements": 6, "lengths": lengths}, sequences([3] * 8), shuffle=True
+    )
+    make = {
+        "iterable": lambda: ringfeed.DataLoader(Stream(count=8), 2),
+        "seeded": lambda: ringfeed.DataLoader(Made(lambda _: random.random(), 8), 2, seed=1),
+    }.get(kind, lambda: loader(spec, framework="torch"))
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch, _):
+            self.seen.append((batch["tokens"] if "spec" in kind else batch).tolist())
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    def fit(*callbacks, start=None):
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        options = {"callbacks": [*callbacks], "enable_checkpointing": bool(callbacks), **quiet}
+        trainer, model = lightning.Trainer(accelerator="cpu", max_epochs=2, **options), Model()
+        trainer.fit(model, make(), ckpt_path=start)
+        return model.seen
+
+    saving = {"every_n_train_steps": step and 1, "save_top_k": -1}
+    whole = fit(lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", **saving))
+    assert len(whole) == 8
+    assert fit(start=tmp_path / f"step={step or 4}.ckpt") == whole[step or 4 :]
+
+
 def test_batches_out_of_order_are_each_delivered_once(daemon, tmp_path):
     def load(index):
         while index == 1 and not (tmp_path / "go").exists():
@@ -269,7 +384,7 @@ def test_a_state_from_another_loader_is_refused(case, change, words):
         ({"version": 2}, "has version 2.*upgrade ringfeed"),
         ({"loader": "Loader"}, "from a Loader"),
         ({"step": -1}, "damaged"),
-        ({"generators": {"torch": "junk"}}, "damaged"),
+        ({"step": 2, "position": "{}"}, "damaged"),
     ],
 )
 def test_a_newer_or_damaged_state_is_refused(change, words):

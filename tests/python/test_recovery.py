@@ -90,6 +90,8 @@ def test_a_daemon_that_stays_away_is_an_error_that_keeps_the_state(node, tmp_pat
     with pytest.raises(ringfeed.DaemonError, match=r"has died.*no daemon is listening"):
         steps.extend(batch.step for batch in loop)
     assert list(loop) == []
+    with pytest.raises(ringfeed.DaemonError):
+        list(batches)
     assert (batches.state_dict()["epoch"], batches.state_dict()["step"]) == (0, len(steps))
 
 
@@ -129,7 +131,7 @@ def test_a_python_op_goes_on(node, tmp_path, victim):
                     added[0] = 1
                     node.restart()
     assert seen == whole
-    assert not any(map(is_alive, pids))
+    wait_until(lambda: not any(map(is_alive, pids)))
 
 
 @pytest.mark.parametrize("victim", ["daemon", "template", "worker"])

@@ -207,7 +207,7 @@ def test_under_shard_by_rank_each_rank_has_its_own_state(loader, tmp_path):
         ({"loader": "DataLoader"}, "from a DataLoader"),
         ({"step": -1}, "damaged"),
         ({"offset": 2**63}, "out of range"),
-        ({"spec": []}, "damaged"),
+        ({"spec": "[]"}, "damaged"),
     ],
 )
 @pytest.mark.parametrize("strict", [True, False])
@@ -217,6 +217,12 @@ def test_a_newer_or_damaged_state_is_refused(loader, tmp_path, change, words, st
         batches.load_state_dict({**batches.state_dict(), **change}, strict=strict)
     with pytest.raises(ringfeed.SpecError, match="not str"):
         batches.load_state_dict("state.json")
+
+
+def test_a_position_past_the_data_is_refused(loader, tmp_path):
+    batches = loader(stream("fixed", tmp_path))
+    with pytest.raises(ringfeed.SpecError, match="past the last sample"):
+        batches.load_state_dict({**batches.state_dict(), "offset": 62})
 
 
 def test_a_python_op_that_changed_its_mind_cannot_lose_samples_in_silence(loader, tmp_path):

@@ -20,7 +20,9 @@ pub struct Course {
     /// Goes up whenever a loop starts or is cut short.
     pub loops: u64,
     /// After the latest batch. An error does not move it, so a job that ends on one loses nothing.
-    pub saved: Point,
+    saved: Point,
+    /// The same before that batch.
+    earlier: Point,
     /// Where the latest state was loaded, unless its epoch has been started afresh since.
     resumed: Point,
 }
@@ -28,6 +30,16 @@ pub struct Course {
 impl Course {
     pub fn epoch(&self) -> u64 {
         self.looping.unwrap_or(self.next.0)
+    }
+
+    /// With `is_behind`, a loop's latest batch does not count until the loop has ended.
+    pub fn saved(&self, is_behind: bool) -> Point {
+        if is_behind && self.looping.is_some() { self.earlier } else { self.saved }
+    }
+
+    /// Takes note of a batch.
+    pub fn reach(&mut self, point: Point) {
+        self.earlier = std::mem::replace(&mut self.saved, point);
     }
 
     /// Where `epoch` was or will be started.
@@ -42,13 +54,16 @@ impl Course {
         (self.next, self.saved, self.resumed) = (point, point, point);
     }
 
-    /// Returns where it starts.
-    pub fn start_loop(&mut self) -> Point {
+    /// Returns where it starts. A loop that can only fail moves nothing.
+    pub fn start_loop(&mut self, can_go: bool) -> Option<Point> {
         let point = self.next;
         self.loops += 1;
-        (self.current, self.looping) = (Some(point.0), Some(point.0));
-        (self.saved, self.next) = (point, start_of(point.0.wrapping_add(1)));
-        point
+        self.current = Some(point.0);
+        can_go.then(|| {
+            (self.looping, self.next) = (self.current, start_of(point.0.wrapping_add(1)));
+            (self.saved, self.earlier) = (point, point);
+            point
+        })
     }
 
     /// `is_whole` unless the loop was ended by the loss of the daemon.

@@ -8,7 +8,7 @@ use ringfeed_plan::Mark;
 use ringfeed_protocol::form::Output;
 use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{Delivery, Progress, Ready, Skips};
-use ringfeed_protocol::planning::Count;
+use ringfeed_protocol::planning::{Count, Planning};
 use ringfeed_protocol::{printable, state};
 
 use crate::attachment::{Approach, Attachment};
@@ -117,7 +117,7 @@ impl Loader {
 
     /// The position after the latest batch. Within a loop, take it from [`Batch::state`].
     pub fn state_dict(&self) -> State {
-        self.state_at(self.course.saved)
+        self.state_at(self.course.saved(false))
     }
 
     /// Makes the next loop go on from `state`, at any world size. With `strict`, a state from
@@ -129,6 +129,10 @@ impl Loader {
                 return Err(Error::Spec(format!("{why}; strict=False takes its position anyway")));
             }
             warning => warning.into_iter().for_each(|warning| self.warn(warning)),
+        }
+        let Planning { rules, order, .. } = &self.attachment.stream.planning;
+        if strict && rules.steps_per_epoch.is_none() && state.mark.offset > order.len() {
+            return Err(Error::Spec("the state is damaged: it is past the last sample".into()));
         }
         self.go_to((
             state.epoch,
@@ -266,7 +270,7 @@ impl Loader {
         }
         let batch =
             self.view(&ready, hold).ok_or_else(|| self.attachment.connection.fail(&broken()))?;
-        self.course.saved = (self.position.0, self.position.1.mark);
+        self.course.reach((self.position.0, self.position.1.mark));
         if self.attachment.is_crowded(ready.slots) {
             self.stats.copied_batches += 1;
             return Ok(Some(batch.into_copy()));
@@ -279,9 +283,15 @@ impl Loader {
 #[doc(hidden)]
 impl Loader {
     pub fn start_epoch(&mut self) {
-        let point = self.course.start_loop();
+        let connection = &self.attachment.connection;
+        let can_go = connection.check().is_ok() || connection.loss().is_some();
         self.skips = 0;
-        self.seek(point);
+        self.course.start_loop(can_go).into_iter().for_each(|point| self.seek(point));
+    }
+
+    /// The state before the latest batch, for a caller that reads one ahead.
+    pub fn state_behind(&self) -> State {
+        self.state_at(self.course.saved(true))
     }
 
     pub fn end_loop(&mut self) {

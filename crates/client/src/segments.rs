@@ -23,7 +23,8 @@ impl Segments {
             ToTrainer::Segment(id) => {
                 let mapped = Segment::map(&connection.descriptor()?);
                 let segment = mapped.map_err(|error| connection.fail(&error.into()))?;
-                self.0.insert(id, Arc::new(segment));
+                // Every template that the trainer forks would otherwise keep it alive.
+                self.0.insert(id, Arc::new(segment.owned()));
             }
             ToTrainer::Forget(id) => drop(self.0.remove(&id)),
             other => return Ok(Some(other)),

@@ -5,8 +5,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 /// Where a loader goes on, and with which spec and data. It is the same on every rank at the same
 /// step, and holds at any world size.
 ///
-/// It serialises to the same small table as Python's `state_dict`, in JSON or any other format that
-/// describes itself. Every later release reads it.
+/// It serialises to the same small table as Python's `state_dict`, in JSON or another format that
+/// describes itself and has a null. Every later release reads it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State(pub(crate) ringfeed_protocol::state::State);
 

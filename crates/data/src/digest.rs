@@ -14,6 +14,9 @@ use crate::sources;
 const PROBES: u64 = 32;
 const PROBE_BYTES: usize = 4 << 20;
 
+/// A sample with a larger field is left out.
+const MAX_FIELD: usize = 128 << 20;
+
 const TRIES: usize = 3;
 
 pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<u64, SpecError> {
@@ -55,7 +58,7 @@ struct Sample {
 
 impl Sample {
     fn fits(&self) -> bool {
-        self.fields.iter().filter_map(Field::fixed_bytes).all(|bytes| bytes <= PROBE_BYTES)
+        self.fields.iter().filter_map(Field::fixed_bytes).all(|bytes| bytes <= MAX_FIELD)
     }
 
     /// A sample that cannot be read must not keep a loader from starting, so it is left out. If it
@@ -84,6 +87,6 @@ impl Rows for Sample {
 
     fn row(&mut self, _: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
         let bytes = byte_size(shape, self.fields[field].dtype).ok();
-        Ok(self.room(field, bytes.filter(|&bytes| bytes <= PROBE_BYTES).ok_or("it is too large")?))
+        Ok(self.room(field, bytes.filter(|&bytes| bytes <= MAX_FIELD).ok_or("it is too large")?))
     }
 }

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from ringfeed import _framework, _native, _ranks, _spec
+from ringfeed import _framework, _lightning, _native, _ranks, _spec
 from ringfeed._arguments import given_rank, whole
 from ringfeed._batch import Batch, assemble
 
@@ -99,7 +99,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the latest batch, as plain JSON. Every rank has the same."""
-        state: dict[str, Any] = json.loads(self._stream.state())
+        state: dict[str, Any] = json.loads(self._stream.state(_lightning.reads_ahead(self)))
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
@@ -108,6 +108,11 @@ class Loader:
         With `strict`, a state from another spec or other data is a `SpecError`.
         """
         self._stream.load_state(_spec.state_to_json(state_dict), strict)
+
+    @property
+    def sampler(self) -> _lightning.Listener:
+        """For Lightning, which tells it each epoch."""
+        return _lightning.Listener(self._stream.follow_epoch)
 
     @property
     def classes(self) -> list[str]:

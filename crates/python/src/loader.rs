@@ -251,9 +251,17 @@ impl Stream {
         self.with(py, |loader| loader.classes().to_vec())
     }
 
-    /// As JSON.
-    fn state(&self, py: Python<'_>) -> PyResult<String> {
-        self.with(py, |loader| serde_json::json!(loader.state_dict()).to_string())
+    /// As `set_epoch`, except that a loop which has started goes on.
+    fn follow_epoch(&self, py: Python<'_>, epoch: u64) -> PyResult<()> {
+        self.with(py, |loader| (!loader.is_in_epoch()).then(|| loader.set_epoch(epoch))).map(drop)
+    }
+
+    /// As JSON. With `is_ahead`, the latest batch of a loop has not been used yet.
+    fn state(&self, py: Python<'_>, is_ahead: bool) -> PyResult<String> {
+        let state = |loader: &mut Loader| {
+            if is_ahead { loader.state_behind() } else { loader.state_dict() }
+        };
+        Ok(serde_json::json!(self.with(py, state)?).to_string())
     }
 
     fn load_state(&self, py: Python<'_>, state: &str, strict: bool) -> PyResult<()> {

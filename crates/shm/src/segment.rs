@@ -10,14 +10,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::MmapRaw;
+use memmap2::{MmapRaw, UncheckedAdvice};
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
 
 /// A writable mapping of a whole segment.
 #[derive(Debug)]
-pub struct Segment(MmapRaw);
+pub struct Segment(MmapRaw, Option<Owner>);
+
+/// The id of the process whose mapping is the only one that matters.
+type Owner = u32;
 
 /// An empty memfd that other users cannot reopen through `/proc`.
 pub(crate) fn memfd(name: &CStr) -> io::Result<OwnedFd> {
@@ -49,7 +52,14 @@ impl Segment {
     /// Maps a segment, refusing one that a peer could shrink under the mapping.
     pub fn map(fd: &OwnedFd) -> io::Result<Segment> {
         require_seals(fd, FIXED_SIZE)?;
-        Ok(Segment(MmapRaw::map_raw(fd)?))
+        Ok(Segment(MmapRaw::map_raw(fd)?, None))
+    }
+
+    /// Makes dropping it free the memory, even if forked children still have it mapped. Call it only
+    /// if nobody needs the bytes after that.
+    pub fn owned(mut self) -> Segment {
+        self.1 = Some(std::process::id());
+        self
     }
 
     /// Where the whole segment is mapped.
@@ -85,6 +95,16 @@ impl Segment {
         let len = self.0.len() / 2 / size_of::<u64>();
         let segment = Arc::new(self);
         [0, len].map(|start| Words { segment: Arc::clone(&segment), start, len })
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if self.1.is_some_and(|owner| owner == std::process::id()) {
+            // SAFETY: no view of this mapping is left, and `owned` rules out other readers. If the
+            // kernel refuses, the pages go with their last mapping as usual.
+            let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::Remove) };
+        }
     }
 }
 

@@ -40,6 +40,7 @@ const MAX_DIFFERENCES: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     /// Values as text, by keys such as `ops[1].size`.
+    #[serde(with = "one_text")]
     spec: BTreeMap<String, String>,
     samples: u64,
     data: String,
@@ -95,7 +96,27 @@ impl Identity {
     }
 }
 
-/// With keys sorted, nulls left out, and 1.0 as 1.
+/// Checkpoints that store a table key by key read back only the keys that a new loader's state has.
+mod one_text {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(
+        table: &BTreeMap<String, String>,
+        out: S,
+    ) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&serde_json::json!(table).to_string())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<BTreeMap<String, String>, D::Error> {
+        serde_json::from_str(&String::deserialize(input)?).map_err(D::Error::custom)
+    }
+}
+
+/// With keys sorted, nulls left out, 1.0 as 1, and other floats as text that no library chooses.
 fn canonical(value: &Value) -> Value {
     match value {
         Value::Object(table) => {
@@ -107,6 +128,7 @@ fn canonical(value: &Value) -> Value {
         Value::Array(items) => items.iter().map(canonical).collect(),
         _ => match value.as_f64() {
             Some(float) if value.is_f64() && float == float as i32 as f64 => (float as i32).into(),
+            Some(float) if value.is_f64() => float.to_string().into(),
             _ => value.clone(),
         },
     }

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import logging
 import math
-import pickle
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -193,7 +192,7 @@ class FromWorkers(Iterator[tuple[Any, int]]):
         if isinstance(self._course, Streamed) and asked.seat not in self._started:
             self._started.add(asked.seat)
             request = request._replace(start=self._course.places[asked.seat])
-        asked.number = self._workers.relay.request(asked.seat, pickle.dumps(tuple(request), 5))
+        asked.number = self._workers.relay.request(asked.seat, parcel.dumps(tuple(request)))
 
     def _restart(self, seat: int) -> None:
         """Has a new worker take up an iterable dataset where its predecessor's answers ended."""

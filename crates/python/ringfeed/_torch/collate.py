@@ -95,7 +95,7 @@ def into(memory: Memory, samples: Any, indices: Sequence[Any]) -> Any:
         return collate(samples, collate_fn_map=rules)
     except Exception as error:
         if isinstance(samples, list | tuple):
-            names = [f"the sample at index {index!r}" for index in indices[: len(samples)]]
+            names = [f"the sample at index {index!r}" for index in [*indices][: len(samples)]]
             names += [f"row {row}" for row in range(len(names), len(samples))]
             if why := _fault(samples, names, "sample"):
                 explain(error, f"The batch cannot be collated: {why}.")

@@ -14,7 +14,7 @@ from typing import Any
 from ringfeed._torch.generators import GLOBAL, States
 from ringfeed._torch.job import Request
 from ringfeed._torch.order import Sampling, draw_seed
-from ringfeed._torch.reel import Place, Reel, Source, between, keeps_state
+from ringfeed._torch.reel import Place, Reel, Source, keeps_state
 from ringfeed._torch.sampling import Share, agreed, in_turn
 from ringfeed._torch.state import Saved
 
@@ -38,6 +38,7 @@ class Indexed(Iterator[Request]):
         self._seed = start.seeds[2]
         self._place = place = start.places[0] if start.places else Place()
         self._step, self._done = start.step, set(start.done)
+        self._earlier = self._step, place
         self._steps = itertools.count(start.step)
         self._places: dict[int, Place] = {}
         """After each step that was drawn, from `_step` on."""
@@ -93,6 +94,7 @@ class Indexed(Iterator[Request]):
         return request.step
 
     def reach(self, ticket: int) -> None:
+        self._earlier = self._step, self._place
         # In order, a batch that failed is left behind by the next one that does not.
         self._done.update(range(self._step, ticket + 1) if self._in_order else [ticket])
         self._settle()
@@ -103,40 +105,36 @@ class Indexed(Iterator[Request]):
             self._place = self._places.pop(self._step)
             self._step += 1
 
-    def save(self) -> Saved:
+    def save(self, is_behind: bool) -> Saved:
         if not (self._places or self._peeked or self.is_over):
             try:
                 self._peeked.extend(itertools.islice(self, 1))
             except Exception as error:
                 self._peeked.append(error)
         self._settle()
-        if self.is_over or not (self._places or self._peeked):
-            return Saved(self._start.epoch + 1, places=(between(self._sampling.sampler),))
-        seeds = *self._start.seeds[:2], self._seed
-        place = self._place
+        if self.is_over or not (self._places or self._peeked or is_behind):
+            return Saved(self._start.epoch + 1)
+        step, place = self._earlier if is_behind else (self._step, self._place)
         if self._done and place == Place() and self._reel:
             place = Place(origin=self._reel.place().origin)
-        return replace(
-            self._start,
-            step=self._step,
-            places=(place,),
-            done=tuple(sorted(self._done)),
-            seeds=seeds,
-        )
+        seeds, done = (*self._start.seeds[:2], self._seed), tuple(sorted(self._done))
+        return replace(self._start, step=step, places=(place,), done=done, seeds=seeds)
+
+    def carried(self) -> tuple[Place, ...]:
+        return ()
 
 
 class Streamed(Iterator[Request]):
     """Over an iterable dataset, of which each of `seats` workers reads a copy.
 
-    With `lasts`, the same copies serve the next loop.
+    With `lasts`, the same workers serve the next loop.
     """
 
     def __init__(self, start: Saved, blank: Request, seats: int, lasts: bool) -> None:
         self._start, self._blank, self._lasts = start, blank, lasts
         self.places = [*start.places, *[Place()] * seats][:seats]
         """After each worker's latest answer."""
-        self._reached = list(self.places)
-        self._step = start.step
+        self._reached = self._earlier = replace(start, places=tuple(self.places))
         self._tickets = itertools.count()
         self._unreached: dict[int, tuple[int, Place]] = {}
         self._endings: dict[int, Place] = {}
@@ -156,19 +154,26 @@ class Streamed(Iterator[Request]):
         self._endings[seat] = place or Place()
 
     def reach(self, ticket: int) -> None:
-        seat, self._reached[seat] = self._unreached.pop(ticket)
-        self._step, self.turn = self._step + 1, seat + 1
+        (seat, place), last = self._unreached.pop(ticket), self._reached
+        places = (*last.places[:seat], place, *last.places[seat + 1 :])
+        self._earlier = last
+        self._reached = replace(last, step=last.step + 1, places=places, turn=seat + 1)
 
-    def save(self) -> Saved:
+    def save(self, is_behind: bool) -> Saved:
         if self.is_over and len(self._endings) == len(self.places):
-            places = [self._endings[seat] for seat in range(len(self.places)) if self._lasts]
-            return Saved(self._start.epoch + 1, places=tuple(places))
-        places = self._reached
+            return Saved(self._start.epoch + 1)
+        saved = self._earlier if is_behind else self._reached
         # One that has not answered yet starts from the dataset as it will be made then, and only a
         # replay can tell whether that fits the others.
-        if not self._start.places and any(place.offset == 0 for place in places):
-            places = [place._replace(own=None) for place in places]
-        return replace(self._start, step=self._step, places=tuple(places), turn=self.turn)
+        if not self._start.places and any(place.offset == 0 for place in saved.places):
+            return replace(saved, places=tuple(place._replace(own=None) for place in saved.places))
+        return saved
+
+    def carried(self) -> tuple[Place, ...]:
+        """Where new workers would have to start the next loop, to stand in for those that last."""
+        latest = (self._endings.get(seat, place) for seat, place in enumerate(self.places))
+        places = tuple(Place(own=place.own) for place in latest)
+        return places if self._lasts and any(place.own is not None for place in places) else ()
 
 
 Course = Indexed | Streamed

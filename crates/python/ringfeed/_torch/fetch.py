@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import operator
-import pickle
 import reprlib
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +14,7 @@ from ringfeed._seeding import seed_all
 from ringfeed._torch import collate
 from ringfeed._torch.in_place import Form
 from ringfeed._torch.job import Job, Request
+from ringfeed._torch.sampling import Whole
 from ringfeed._torch.stream import Stream
 
 _brief = reprlib.Repr()
@@ -27,7 +26,7 @@ def doing(job: Job, indices: list[Any], at: int | None) -> str:
     if job.is_iterable:
         return "making a batch" if at is None else f"loading item {at} of the iterable dataset"
     if at is not None and at < len(indices):
-        return f"loading the sample at index {_brief.repr(indices[at])}"
+        return f"loading the sample at index {_brief.repr(list(indices)[at])}"
     return f"making the batch of indices {_brief.repr(indices)}"
 
 
@@ -39,7 +38,7 @@ class Fetcher:
         self._memory = memory
         self._progress = progress
         self._collates = job.is_batched and job.collate_fn is default_collate
-        self._fills = self._collates and hasattr(job.dataset, "get_into")
+        self._fills = self._collates and _has_get_into(job.dataset)
         self._form: Form | None = None
         self._stream = stream
 
@@ -53,13 +52,14 @@ class Fetcher:
         self._progress[0] = -1
         if job.is_iterable:
             samples = self._stream.take(request)
-        elif self._fills and request.indices and (form := self._find_form(request)):
+        elif self._fills and len(request.indices) and (form := self._find_form(request)):
             return self._fill(form, request), len(request.indices)
         elif job.is_batched and _has_getitems(job.dataset):
             # The samples come in one call, so the first one's seed must do for all.
             next(self._each(request), None)
             self._progress[0] = -1
-            samples = job.dataset.__getitems__(request.indices)
+            indices = request.indices
+            samples = job.dataset.__getitems__(indices[0] if type(indices) is Whole else indices)
         elif job.seed is None:
             dataset, progress = job.dataset, self._progress
             samples = [dataset[index] for progress[0], index in enumerate(request.indices)]
@@ -96,6 +96,14 @@ class Fetcher:
         return batch
 
 
+def _has_get_into(dataset: Any) -> bool:
+    """Not if a subclass has replaced the `__getitem__` that it stands in for."""
+    for names in (getattr(dataset, "__dict__", {}), *map(vars, type(dataset).__mro__)):
+        if "get_into" in names or "__getitem__" in names:
+            return "get_into" in names
+    return False
+
+
 def _has_getitems(dataset: Any) -> bool:
     # A Subset's only passes the call on, and without it an error could not name its sample.
     while type(dataset) is Subset:
@@ -107,4 +115,5 @@ def _number(index: Any) -> int:
     try:
         return operator.index(index) % 2**64
     except TypeError:
-        return zlib.crc32(pickle.dumps(index, 5))
+        # Its position in the epoch tells it from the others.
+        return 0

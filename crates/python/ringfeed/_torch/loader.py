@@ -2,31 +2,44 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sized
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.utils import data
 
-from ringfeed import _native, _ranks
+from ringfeed import _lightning, _native, _ranks
 from ringfeed._arguments import given_rank, whole
 from ringfeed._device import parse_device
 from ringfeed._torch import state
 from ringfeed._torch.job import Job
 from ringfeed._torch.loop import Loop
 from ringfeed._torch.order import Sampling
-from ringfeed._torch.sampling import Dealer, KeyedShuffle
+from ringfeed._torch.sampling import Dealer, InOrder, KeyedShuffle
 
 T_co = TypeVar("T_co", covariant=True)
 
 # As saved states call them. Others go by the names of their classes.
 _SAMPLERS: dict[type, str] = {
     data.SequentialSampler: "no shuffle",
+    InOrder: "no shuffle",
     data.RandomSampler: "torch's shuffle",
     KeyedShuffle: "the seeded shuffle",
 }
+
+
+class Options(NamedTuple):
+    """The arguments that torch's loader does not have."""
+
+    device: torch.device | None
+    seed: int | None
+    rank: int | None
+    world_size: int | None
+    socket: str | PathLike[str] | None
+    hang_seconds: float
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -74,17 +87,22 @@ class DataLoader(data.DataLoader[T_co]):
     ) -> None:
         if not hang_seconds > 0:
             raise _native.SpecError(f"hang_seconds must be more than 0, not {hang_seconds!r}")
-        self.hang_seconds = hang_seconds
         ranks = given_rank(rank, world_size)
         if ranks and not ranks[0] < ranks[1]:
             raise _native.SpecError(f"rank ({rank}) must be less than world_size ({world_size})")
-        self.device = None if device is None else parse_device(device)
-        self.seed = None if seed is None else whole("seed", seed, 64)
-        self.rank, self.world_size, self.socket = rank, world_size, socket
-        is_keyed = ranks is not None or (seed is not None and generator is None)
+        device = None if device is None else parse_device(device)
+        seed = None if seed is None else whole("seed", seed, 64)
+        # A subclass may have attributes of these names for purposes of its own.
+        self._options = Options(device, seed, rank, world_size, socket, hang_seconds)
+        for name, value in self._options._asdict().items():
+            vars(self).setdefault(name, value)
+        is_seeded = ranks is not None or seed is not None
         is_indexed = not isinstance(dataset, data.IterableDataset)
-        if shuffle and is_keyed and is_indexed and sampler is None and batch_sampler is None:
-            sampler, shuffle = KeyedShuffle(dataset, self.seed or 0), None  # type: ignore[arg-type]
+        if is_seeded and is_indexed and sampler is None and batch_sampler is None:
+            if not shuffle:
+                sampler = InOrder(dataset)  # type: ignore[arg-type]
+            elif ranks or generator is None:
+                sampler, shuffle = KeyedShuffle(dataset, seed or 0), None  # type: ignore[arg-type]
         super().__init__(
             dataset,
             batch_size,
@@ -118,8 +136,13 @@ class DataLoader(data.DataLoader[T_co]):
             size = getattr(self.batch_sampler, "batch_size", 1) if is_plain else None
             drops = is_plain and getattr(self.batch_sampler, "drop_last", False)
             dealer = Dealer(*ranks, size, drops)
-        self._sampling = Sampling(self, self.seed, dealer)
+        self._sampling = Sampling(self, seed, dealer)
         self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Options._fields and type(self) is DataLoader:
+            raise ValueError(f"{name} cannot be set after a DataLoader is made")
+        super().__setattr__(name, value)
 
     def _job(self) -> Job:
         return Job(
@@ -129,7 +152,7 @@ class DataLoader(data.DataLoader[T_co]):
             is_batched=self._auto_collation,
             batch_size=self.batch_size,
             drop_last=self.drop_last,
-            seed=self.seed,
+            seed=self._options.seed,
             dealer=self._sampling.dealer,
         )
 
@@ -139,6 +162,7 @@ class DataLoader(data.DataLoader[T_co]):
         return loop
 
     def __iter__(self) -> Any:
+        self._sampling.bind(self)
         # Persistent workers are their own process's, so a forked child starts others.
         if isinstance(self._iterator, Loop) and not self._iterator.is_usable():
             self._iterator = None
@@ -150,6 +174,7 @@ class DataLoader(data.DataLoader[T_co]):
             return super().__len__()
         if isinstance(self.dataset, data.IterableDataset):
             return dealer.steps(len(self.dataset))  # type: ignore[arg-type]
+        self._sampling.bind(self)
         if self._sampling.is_direct and dealer.size:
             # The epoch may have begun at another world size.
             step, offset = self._sampling.resumed_at()
@@ -159,11 +184,15 @@ class DataLoader(data.DataLoader[T_co]):
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop `epoch`, and tells the samplers and the dataset if they listen."""
+        self._sampling.bind(self)
         self._sampling.set_epoch(whole("epoch", epoch, 64))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the latest batch. It is plain JSON if the user's own states are."""
-        return state.write(self._sampling.save(), *self._identity())
+        identity, is_ahead = self._identity(), _lightning.reads_ahead(self)
+        for loop in [] if is_ahead else list(self._loops):
+            loop.peek()
+        return state.write(self._sampling.save(is_ahead), *identity)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Makes the next loop go on from there.
@@ -175,6 +204,7 @@ class DataLoader(data.DataLoader[T_co]):
     def _identity(self) -> tuple[state.Identity, tuple[int, int]]:
         """Also returns the rank and the world size."""
         sampling, dataset = self._sampling, self.dataset
+        sampling.bind(self)
         inner = sampling.inner
         if sampling.dealer:
             rank = sampling.dealer.rank, sampling.dealer.world_size
@@ -189,7 +219,7 @@ class DataLoader(data.DataLoader[T_co]):
             "samples": len(dataset) if is_counted else None,  # type: ignore[arg-type]
             "batch_size": getattr(self.batch_sampler, "batch_size", None),
             "drop_last": getattr(self.batch_sampler, "drop_last", None),
-            "seed": None if self.seed is None else str(self.seed),
+            "seed": None if sampling.seed is None else str(sampling.seed),
         }
         is_dealt = sampling.dealer is not None
         is_bound = sampling.is_users or (is_dealt and not sampling.is_direct)
@@ -212,4 +242,4 @@ class DataLoader(data.DataLoader[T_co]):
         return {**vars(self), "_iterator": None, "_loops": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loops=weakref.WeakSet())
+        vars(self).update(state, _loops=weakref.WeakSet(), _sampling=copy.copy(state["_sampling"]))

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -26,7 +27,6 @@ from ringfeed._torch.batches import FromWorkers, InTrainer, Workers
 from ringfeed._torch.course import Course, Indexed, Streamed
 from ringfeed._torch.generators import GLOBAL, States
 from ringfeed._torch.job import Request
-from ringfeed._torch.order import draw_seed
 from ringfeed._torch.state import Saved
 from ringfeed._torch.worker import Worker
 
@@ -37,6 +37,12 @@ if TYPE_CHECKING:
 _LOOK_AHEAD = 1
 
 
+def _chosen_context() -> Any:
+    """The one from `set_start_method`, if that was called."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    return method and multiprocessing.get_context(method)
+
+
 class Loop(_BaseDataLoaderIter):
     """It has no reference to its loader, which holds it if workers are persistent."""
 
@@ -45,8 +51,9 @@ class Loop(_BaseDataLoaderIter):
         with self._opening():
             super().__init__(loader)
         self._pid = os.getpid()
-        self._device, self._in_order = loader.device, loader.in_order
-        self._generator = loader.generator
+        self._device, self._in_order = loader._options.device, loader.in_order
+        self._peeked: list[tuple[Any, int] | Exception] = []
+        self._is_busy = False
         self._job = job = loader._job()
         self._loops = itertools.count()
         self._batches: Iterator[tuple[Any, int]] = iter(())
@@ -56,9 +63,9 @@ class Loop(_BaseDataLoaderIter):
         self._hire: Callable[[Worker], Workers] = functools.partial(
             Workers,
             depth=(loader.prefetch_factor or 1) * loader.num_workers,
-            hang_seconds=loader.hang_seconds,
-            context=loader.multiprocessing_context,
-            socket=loader.socket,
+            hang_seconds=loader._options.hang_seconds,
+            context=loader.multiprocessing_context or _chosen_context(),
+            socket=loader._options.socket,
             rank=(job.dealer.rank, job.dealer.world_size) if job.dealer else None,
         )
         is_pipe = isinstance(job.dataset, IterDataPipe | MapDataPipe)
@@ -99,10 +106,12 @@ class Loop(_BaseDataLoaderIter):
         job, sampling = self._job, self._sampling
         start = sampling.start()
         self._from: Saved | None = start
-        self._batches = iter(())
+        self._batches, self._peeked = iter(()), []
         if self._workers and job.is_iterable and start.places:
             self._workers.close()
             self._workers = None
+        elif self._workers and sampling.course:
+            start = replace(start, places=start.places or sampling.course.carried())
         if self._workers is None:
             if job.is_seeded:
                 self._base_seed = sampling.key(start.epoch) >> 2
@@ -116,8 +125,8 @@ class Loop(_BaseDataLoaderIter):
         blank = Request(next(self._loops), start.epoch, self._shared_seed, 0, 0, [])
         self._course: Course
         if job.is_iterable:
-            lasts = self._persistent_workers or not self._workers
-            self._course = Streamed(start, blank, max(self._num_workers, 1), lasts)
+            seats = max(self._num_workers, 1)
+            self._course = Streamed(start, blank, seats, self._persistent_workers)
         else:
             sampled, origin = self._sampler_iter, self._origin
             self._course = Indexed(sampling, start, blank, sampled, origin, self._in_order)
@@ -145,46 +154,57 @@ class Loop(_BaseDataLoaderIter):
             self._sampler_iter = iter(self._index_sampler)
         self._start()
 
-    def _take_effect(self, start: Saved) -> bool:
-        """Returns whether the loop goes on from a state that may be at its epoch's very end."""
+    def _take_effect(self, start: Saved) -> None:
         sampling, now = self._sampling, self._sampling.start()
         is_loaded = sampling.pending is now or bool(start.places)
-        if now is not start and (
-            is_loaded or (now.epoch != start.epoch and sampling.depends_on_epoch)
-        ):
+        has_moved = now.epoch != start.epoch and sampling.depends_on_epoch
+        if now is not start and (is_loaded or has_moved):
             self._start_again()
         self._from = None
         sampling.epoch, sampling.pending = sampling.epoch + 1, None
-        sampling.latest, sampling.under_way = self._course.save, now
-        return now.is_under_way and self._job.is_iterable and not sampling.is_told
+        sampling.course, sampling.under_way, sampling.is_over = self._course, now, False
 
     def _next_data(self) -> Any:
         # Frameworks call `iter` more often than they loop, so the epoch is spent only now.
-        may_be_over = self._from is not None and self.is_usable() and self._take_effect(self._from)
+        if self._from is not None and self.is_usable():
+            self._take_effect(self._from)
         if self._drawn is not None:
             self._drawn.draw()
+        if self._peeked and isinstance(self._peeked[0], Exception):
+            raise self._peeked.pop()  # type: ignore[misc]
+        batch, ticket = self._peeked.pop() if self._peeked else self._take()  # type: ignore[misc]
+        self._course.reach(ticket)
+        return batch
+
+    def _take(self) -> tuple[Any, int]:
+        self._is_busy = True
         try:
-            batch, ticket = next(self._batches)
+            return next(self._batches)
         except StopIteration:
             self._batches, self._course.is_over = iter(()), True
-            self._sampling.under_way = None
-            if not may_be_over:
-                if self._workers and not self._persistent_workers:
-                    self._workers.close()
-                raise
-        else:
-            self._course.reach(ticket)
-            return batch
-        if not self._persistent_workers:
-            self._base_seed = draw_seed(self._generator)
-        self._start_again()
-        return self._next_data()
+            self._sampling.is_over |= self._sampling.course is self._course
+            if self._workers and not self._persistent_workers:
+                self._workers.close()
+            raise
+        finally:
+            self._is_busy = False
+
+    def peek(self) -> None:
+        """Loads an iterable dataset's next batch, since nothing else tells if it has one."""
+        is_current = self._sampling.course is self._course and self._sampling.under_way
+        if is_current and self._job.is_iterable and self.is_usable() and not self._is_busy:
+            try:
+                self._peeked = self._peeked or [self._take()]
+            except StopIteration:
+                pass
+            except Exception as error:
+                self._peeked = [error]
 
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and not isinstance(self._batches, _Closed)
 
     def close(self) -> None:
-        self._batches = _Closed()
+        self._batches, self._peeked = _Closed(), []
         if self._workers:
             self._workers.close()
 

@@ -20,6 +20,13 @@ def pack(batch: Any) -> tuple[bytes, list[NDArray[Any]]]:
     return out.getvalue(), [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
 
 
+def dumps(value: Any) -> bytes:
+    """A pickle by itself, with no more of a tensor's storage than the tensor views."""
+    out = io.BytesIO()
+    _Pickler(out, 5).dump(value)
+    return out.getvalue()
+
+
 def unpack(pickled: bytes, buffers: list[NDArray[np.uint8]]) -> Any:
     return pickle.loads(pickled, buffers=buffers)
 
@@ -32,7 +39,7 @@ class _Pickler(pickle.Pickler):
             if value.nbytes > 0:
                 buffer = pickle.PickleBuffer(data.view(np.uint8))
                 return _array, (buffer, value.dtype, value.shape, order)
-        elif is_plain(value) and value.numel() > 0:
+        elif is_plain(value):
             return _reduce_tensor(value)
         elif isinstance(value, torch.Tensor) and type(value) is not torch.Tensor:
             # Subclasses such as torchvision's add only attributes.
@@ -51,6 +58,8 @@ def _adds_only_attributes(kind: type[Any]) -> bool:
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    if tensor.numel() == 0:
+        return _empty, (tuple(tensor.shape), tensor.dtype, tensor.requires_grad)
     dense = tensor
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
         dense = tensor.detach().resolve_conj().resolve_neg()
@@ -68,6 +77,10 @@ def _tensor(
     # Unlike a view, this has no base of another dtype, which `torch.save` would refuse.
     tensor = torch.frombuffer(data, dtype=dtype).as_strided_(shape, strides)
     return tensor.requires_grad_() if grad else tensor
+
+
+def _empty(shape: tuple[int, ...], dtype: torch.dtype, grad: bool) -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype, requires_grad=grad)
 
 
 def _array(data: Any, dtype: np.dtype[Any], shape: tuple[int, ...], order: Any) -> NDArray[Any]:

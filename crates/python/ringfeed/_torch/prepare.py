@@ -54,7 +54,7 @@ def prepare(accelerator: Any, loader: data.DataLoader[Any] | Loader) -> Any:
         if isinstance(sampler, KeyedShuffle):
             # `use_seedable_sampler` has put one with another seed in its place.
             prepared.set_sampler(sampler)
-        options = {name: getattr(ours, name) for name in _OURS - _TORCHS}
+        options = ours._options._asdict()
     inner = prepared.base_dataloader
     inner.worker_init_fn = _Options(options, inner.worker_init_fn)
     prepared.iteration = _epoch(ours)
@@ -133,7 +133,9 @@ def _rebuilt(loader: data.DataLoader[Any], options: dict[str, Any]) -> DataLoade
 
 def _is_sharded(loader: DataLoader[Any]) -> bool:
     samplers = loader.sampler, loader.batch_sampler, wrappers.get_sampler(loader)
-    return loader.rank is not None or any(isinstance(s, data.DistributedSampler) for s in samplers)
+    return loader._options.rank is not None or any(
+        isinstance(s, data.DistributedSampler) for s in samplers
+    )
 
 
 def _wrap_sharded(accelerator: Any, loader: DataLoader[Any] | Loader) -> Any:

@@ -9,9 +9,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import pickle
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ import torch
 
 from ringfeed._native import SampleError
 from ringfeed._torch.generators import GLOBAL, Generators, States
-from ringfeed._torch.sampling import Dealer, Share
+from ringfeed._torch.sampling import Dealer, Share, Whole
 
 # A digest takes this many parts of a value, to this depth, and this many elements of each.
 _PARTS, _DEPTH, _ELEMENTS = 4, 3, 32
@@ -64,7 +65,7 @@ def between(thing: Any) -> Place:
     # A user who never saves a state must not be troubled by one that cannot be taken.
     with contextlib.suppress(Exception):
         if keeps_state(thing):
-            return Place(own=copy.deepcopy(thing.state_dict()))
+            return Place(own=pickle.loads(pickle.dumps(thing.state_dict())))
     return Place()
 
 
@@ -126,7 +127,12 @@ class Reel(Iterator[Share]):
         started = None
         try:
             while self._offset < self._start.offset:
-                self._passing(self._next().samples)
+                samples, position, end = self._next()
+                # With another batch size, the start lies within a step.
+                if end > self._start.offset:
+                    had = 0 if self._source.dealer else self._start.offset - position
+                    return Share([*samples][had:], position + had, end)
+                self._passing(samples)
                 started = started or generators.get(theirs)
             return self._next()
         except StopIteration:
@@ -163,11 +169,11 @@ class Reel(Iterator[Share]):
         batch = self._open() if self._batches is None else next(self._batches, None)
         if batch is None:
             raise StopIteration
-        if not hasattr(batch, "__len__"):
-            batch = list(batch)
+        batch = _sized(batch, as_list=self._source.dealer is not None)
         before, self._position = self._position, self._position + len(batch)
         if len(batch) and self._check is not None:
-            self._check = _digest(next(iter(batch)), self._check + len(batch), _DEPTH)
+            with contextlib.suppress(Exception):
+                self._check = _digest(next(iter(batch)), self._check + len(batch), _DEPTH)
             if before < self._start.base <= self._position:
                 self._confirm()
         # By a short batch its source has ended, and its state may be the next pass's.
@@ -191,19 +197,32 @@ class Reel(Iterator[Share]):
         )
 
 
+def _sized(batch: Any, as_list: bool) -> Any:
+    """Where it can be, it stays what the batch sampler made it, for `__getitems__`."""
+    if not isinstance(batch, Iterable):
+        return Whole([batch])
+    return batch if hasattr(batch, "__len__") and not as_list else list(batch)
+
+
 def _digest(value: Any, crc: int, depth: int) -> int:
     """Of a little of `value`, the same in every process. Saved states hold it."""
-    if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested:
-        value = value.detach().reshape(-1)[:_ELEMENTS].tolist() if not value.is_meta else None
-    elif isinstance(value, np.ndarray | np.generic):
-        value = value.flat[:_ELEMENTS].tolist() if not value.dtype.hasobject else None
+    if isinstance(value, torch.Tensor):
+        text = _numbers(value.detach().reshape(-1)[:_ELEMENTS].tolist())
     elif isinstance(value, str | bytes):
-        value = len(value), value[: 4 * _ELEMENTS]
+        text = ascii((len(value), value[: 4 * _ELEMENTS]))
+    elif isinstance(value, np.ndarray | np.generic):
+        text = _numbers(value.flat[:_ELEMENTS].tolist())
     elif isinstance(value, Mapping | list | tuple):
         parts = value.values() if isinstance(value, Mapping) else value
-        for part, _ in zip(parts, range(_PARTS if depth else 0), strict=False):
+        for part in itertools.islice(parts, _PARTS if depth else 0):
             crc = _digest(part, crc, depth - 1)
-        value = None
-    elif not isinstance(value, int | float):
-        value = None
-    return zlib.crc32(ascii(value).encode(), crc & 0xFFFF_FFFF)
+        text = ""
+    else:
+        text = _numbers([value])
+    return zlib.crc32(text.encode(), crc & 0xFFFF_FFFF)
+
+
+def _numbers(values: list[Any]) -> str:
+    """Floats are rounded, since another processor may not give their last bits."""
+    numbers = (value for value in values if isinstance(value, int | float))
+    return " ".join(format(value, ".3g" if isinstance(value, float) else "d") for value in numbers)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from torch.utils.data import RandomSampler
+from torch.utils.data import RandomSampler, SequentialSampler
 
 from ringfeed import _native
 from ringfeed._seeding import Apart
@@ -39,6 +39,19 @@ class KeyedShuffle(RandomSampler):
         starts = range(start, count, _STRETCH)
         stretches = (_native.shuffled(count, seed, epoch, at, at + _STRETCH) for at in starts)
         return itertools.chain.from_iterable(stretches)
+
+
+class InOrder(SequentialSampler):
+    """It has an epoch for the samples' seeds, since frameworks tell that to the sampler alone."""
+
+    epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+
+class Whole(list[Any]):
+    """Holds a batch that has no single indices, such as a slice for `__getitems__`."""
 
 
 class Share(NamedTuple):

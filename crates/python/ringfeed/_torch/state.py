@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -57,25 +59,44 @@ class Identity:
 
 
 def write(saved: Saved, identity: Identity, rank: tuple[int, int]) -> dict[str, Any]:
-    places = [{**place._asdict(), "origin": to_text(place.origin or {})} for place in saved.places]
+    """Every state has the same keys with no table below them, except `spec`, whose keys are fixed
+    too. A checkpoint that is stored key by key reads back only those that a new loader has."""
+    owns = tuple(place.own for place in saved.places)
+    is_plain = _is_json([*owns])
+    places = [
+        [offset, base, check, own if is_plain else None, to_text(origin or {})]
+        for offset, base, check, own, origin in saved.places
+    ]
+    position = {
+        "places": places,
+        "done": saved.done,
+        "turn": saved.turn,
+        "seeds": saved.seeds,
+        "told": saved.told,
+        "generators": to_text(saved.generators or {}),
+    }
     index, world_size = identity.rank or (rank if saved.done else (None, None))
     return {
         "version": _VERSION,
         "loader": _LOADER,
         "epoch": saved.epoch,
         "step": saved.step,
-        "places": places,
-        "done": list(saved.done),
-        "turn": saved.turn,
-        # As text, since not every reader of JSON keeps 64 bits.
-        "seeds": [None if seed is None else str(seed) for seed in saved.seeds],
-        "told": list(saved.told),
-        "generators": to_text(saved.generators or {}),
+        "position": json.dumps(position),
+        "own": None if is_plain else owns,
         "spec": identity.spec,
         "workers": identity.workers,
         "rank": None if identity.is_dealt and not saved.done else index,
         "world_size": world_size,
     }
+
+
+def _is_json(value: Any) -> bool:
+    """Whether it comes back from JSON just as it is."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def read(
@@ -89,6 +110,8 @@ def read(
         raise SpecError(f"the state is damaged: {error!r}") from None
     if difference and strict:
         raise SpecError(f"the state is from {difference}; strict=False takes its position anyway")
+    if difference:
+        logging.getLogger("ringfeed").warning("the state is from %s", difference)
     # Lightning gives every rank the state of the first, whose samples are others.
     return saved if strict and state["rank"] in (None, rank[0]) else saved.unchecked()
 
@@ -120,25 +143,24 @@ def _three(values: Any) -> tuple[int | None, ...]:
 
 
 def _parse(state: Mapping[str, Any]) -> Saved:
-    places = (
-        Place(
-            _count(at["offset"]),
-            _count(at["base"]),
-            at["check"],
-            at["own"],
-            from_text(at["origin"]) or None,
-        )
-        for at in state["places"]
-    )
+    position = json.loads(state["position"])
+    places = [
+        Place(_count(offset), _count(base), check, own, from_text(origin) or None)
+        for offset, base, check, own, origin in position["places"]
+    ]
+    if state["own"] is not None:
+        places = [place._replace(own=own) for place, own in zip(places, state["own"], strict=True)]
+    if state["step"] and not places:
+        raise ValueError("it has a step and no position")
     return Saved(
         _count(state["epoch"]),
         _count(state["step"]),
         tuple(places),
-        tuple(map(_count, state["done"])),
-        _count(state["turn"]),
-        _three(state["seeds"]),
-        _three(state["told"]),
-        from_text(state["generators"]),
+        tuple(map(_count, position["done"])),
+        _count(position["turn"]),
+        _three(position["seeds"]),
+        _three(position["told"]),
+        from_text(position["generators"]),
     )
 
 

@@ -61,6 +61,9 @@ class Stream:
         borrows = is_trainer and not job.is_seeded
         # A new worker has just been seeded, as one that replays will have been.
         watched = GLOBAL if borrows or self._loop is not None else ()
+        if self._loop is not None:
+            # The dataset has the state already, which is there for a worker that replaces this one.
+            start = Place()
         size = job.batch_size or 1
         opener = functools.partial(_open, job.dataset, size, self._progress)
         source = Source(job.dataset, opener, size, job.dealer, Generators(), watched, borrows)
