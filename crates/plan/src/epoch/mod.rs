@@ -82,6 +82,12 @@ impl<T: Clone> Epoch<T> {
         if let View::Sighted(epoch) = &mut self.0 { epoch.interject(is_repeatable) } else { false }
     }
 
+    /// Goes part of the way to the mark, or returns false if the windows so far lead no further.
+    /// [`pop`](Epoch::pop) goes all the way at once, which takes long among huge split samples.
+    pub fn catch_up(&mut self) -> bool {
+        if let View::Sighted(epoch) = &mut self.0 { epoch.catch_up() } else { false }
+    }
+
     /// The next item, or `None` until more is fed. Exactly one item has `ends_epoch`, and nothing
     /// follows it.
     pub fn pop(&mut self) -> Option<Item<T>> {

@@ -128,6 +128,10 @@ impl<T: Clone> Sighted<T> {
         is_news
     }
 
+    pub fn catch_up(&mut self) -> bool {
+        (self.is_behind && self.state == State::Dealing).then(|| self.advance()).is_some()
+    }
+
     pub fn pop(&mut self) -> Option<Item<T>> {
         loop {
             match self.outbox.pop() {

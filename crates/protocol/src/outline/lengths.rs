@@ -105,6 +105,20 @@ impl Lengths {
         self.axes(field).is_some()
     }
 
+    /// Whether every shape that the table can give is one that its field may have.
+    pub fn suits(&self, fields: &[Field]) -> bool {
+        let agrees = |(axis, known): (&Extent, &Option<usize>)| {
+            known.is_none_or(|known| *axis == Extent::Fixed(known))
+        };
+        fields.iter().enumerate().all(|(at, field)| {
+            self.axes(at).is_none_or(|axes| {
+                !field.is_fixed()
+                    && axes.len() == field.shape.len()
+                    && axes.iter().zip(&field.shape).all(agrees)
+            })
+        })
+    }
+
     /// Whether the table says which samples the ops drop.
     pub fn filters(&self) -> bool {
         self.layout.filters

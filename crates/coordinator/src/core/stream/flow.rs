@@ -84,8 +84,8 @@ impl Stream {
         }
         let Some(planned) = self.planner.pop(fuel) else {
             let is_due = |load: &mut Load| load.is_idle() && load.epoch == self.planner.epoch;
-            let window =
-                if self.path == Path::ByWindow { self.loads.pop_front_if(is_due) } else { None };
+            let is_hungry = self.path == Path::ByWindow && *fuel > 0;
+            let window = if is_hungry { self.loads.pop_front_if(is_due) } else { None };
             let Some(window) = window else { return false };
             self.planner.feed(window, &self.layout);
             self.rings.relax();

@@ -130,6 +130,11 @@ impl Stream {
         budget: &Budget,
     ) -> Result<Stream, Failure> {
         let layout = Layout::new(spec, &description.fields, outline.order.clone())?;
+        if outline.lengths.as_ref().is_some_and(|table| !table.suits(&description.fields)) {
+            let why = "its fields have other shapes than when it was indexed; a source must have \
+                       the same fields whenever it is opened";
+            return Err(Failure::Spec(Key::of(&["source"]).error(why)));
+        }
         let planning = Planning::new(spec, description, layout.key, outline, rank);
         let path = match planning.sight {
             Sight::OnLoad => Path::ByWindow,

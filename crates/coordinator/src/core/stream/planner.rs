@@ -68,6 +68,15 @@ fn plan(planning: &Planning, epoch: u64, from: Mark) -> (Plan, Windows) {
     }
 }
 
+/// `None` if the way to the plan's mark has taken the fuel of this turn.
+fn catch_up<T: Clone>(plan: &mut Epoch<T>, fuel: &mut usize) -> Option<()> {
+    if plan.catch_up() {
+        *fuel = 0;
+        return None;
+    }
+    Some(())
+}
+
 impl Planner {
     pub fn new(planning: Planning) -> Planner {
         let (plan, windows) = plan(&planning, 0, Mark::default());
@@ -129,6 +138,7 @@ impl Planner {
         }
         let planned = match &mut self.plan {
             Plan::OnLoad(plan) => {
+                catch_up(plan, fuel)?;
                 let item = plan.pop()?;
                 self.convert(item, |tags| {
                     let picks = tags.iter().map(|(pick, _)| *pick).collect();
@@ -136,6 +146,7 @@ impl Planner {
                 })
             }
             Plan::Known(plan) => loop {
+                catch_up(plan, fuel)?;
                 if let Some(item) = plan.pop() {
                     break self.convert(item, |picks| (picks, Vec::new()));
                 }

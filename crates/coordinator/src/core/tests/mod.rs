@@ -3,8 +3,14 @@
 mod sim;
 mod world;
 
+use std::sync::Arc;
+
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use ringfeed_protocol::message::{Outcome, Progress, SpecText};
+use ringfeed_array::{DType, Field};
+use ringfeed_plan::{Mark, Order, Rank};
+use ringfeed_protocol::message::{Description, Outcome, Progress, SpecText};
+use ringfeed_protocol::outline::{self, Extent, LengthTable};
+use ringfeed_protocol::spec::StreamSpec;
 use serde_json::json;
 
 use super::*;
@@ -149,6 +155,46 @@ fn a_read_that_fails_while_a_resume_plans_its_window_again_is_raised() {
     world.settle();
     world.bad.insert(7, false);
     assert_eq!(slot(&world.resume(id, from)), Err(Failure::Sample("it is bad".into())));
+}
+
+#[test]
+fn a_seek_far_into_a_split_sample_lets_the_event_loop_turn() {
+    let mut world = World::new(1, 1 << 20);
+    let batch = json!({ "pack": 1, "size": 1000, "overlong": "split" });
+    let id = world.attach(
+        Data { bytes: 1 << 20, ragged: true, ..SMALL },
+        json!({ "batch": batch, "prefetch": 1 }),
+    );
+    world.settle();
+    let mark = Mark { step: 1, units: 300_000, ..Mark::default() };
+    world.tell(Event::FromTrainer(
+        id,
+        FromTrainer::Seek { epoch: 0, from: Progress { mark, chunks: 0 } },
+    ));
+    world.take(id);
+    assert!(world.core.is_busy());
+    (0..10).for_each(|_| world.tell(Event::Turn));
+    assert!(!world.core.is_busy());
+}
+
+#[test]
+fn a_length_table_that_disagrees_with_the_fields_is_refused() {
+    let spec = json!({ "source": {}, "batch": { "size": 2 } });
+    let spec = StreamSpec::parse(&spec, "/".into()).unwrap();
+    let is_refused = |shape: &[Option<usize>], axes: &[usize]| {
+        let axes = axes.iter().map(|&extent| Extent::Fixed(extent)).collect();
+        let table = LengthTable { fields: vec![Some(axes)], ..LengthTable::default() };
+        let outline = Outline::read(Arc::new(outline::write(&Order::of(4), Some(&table), 0, &[])));
+        let fields = vec![Field::array("x", DType::U8, shape.into())];
+        let (classes, warnings) = Default::default();
+        let mut description = Description { len: 4, fields, filters: false, classes, warnings };
+        let (id, budget) = (StreamId(0), Budget::new(1 << 20));
+        Stream::new(id, &spec, Rank::ALONE, &mut description, outline.unwrap(), &budget).is_err()
+    };
+    assert!(!is_refused(&[None, Some(3)], &[5, 3]));
+    assert!(is_refused(&[None, Some(3)], &[5, 2]));
+    assert!(is_refused(&[None, Some(3)], &[5]));
+    assert!(is_refused(&[Some(3)], &[3]));
 }
 
 #[test]
