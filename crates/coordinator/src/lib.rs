@@ -2,7 +2,9 @@
 
 mod access;
 mod config;
-mod core;
+// For the fuzz targets.
+#[doc(hidden)]
+pub mod core;
 mod daemon;
 mod limits;
 

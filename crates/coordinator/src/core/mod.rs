@@ -23,7 +23,7 @@ use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::JobFile;
 use ringfeed_protocol::status::{self, Status};
 
-use crate::access::User;
+pub use crate::access::User;
 use attach::{Reading, Trainer};
 use budget::Budget;
 pub use hangs::TICK;
