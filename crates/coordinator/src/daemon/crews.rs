@@ -16,6 +16,7 @@ use ringfeed_protocol::message::{Ending, FromSponsor, MAX_SEATS, StreamId, ToSpo
 use ringfeed_protocol::printable;
 
 use super::peer::{MESSAGES_PER_TURN, Peer};
+use super::tally::Tally;
 use super::trainers::Trainer;
 use super::workers::{Workers, suspect};
 use super::{Daemon, Token};
@@ -89,7 +90,8 @@ impl Daemon {
         let Some(Trainer { pid, crew: Some(crew), .. }) = self.trainers.get_mut(&id) else {
             return Ok(());
         };
-        crew.oom.get_or_insert_with(|| OomWatch::of(*pid));
+        let pid = *pid;
+        crew.oom.get_or_insert_with(|| OomWatch::of(pid));
         self.quotas.unfinished_reads += u32::from(crew.sponsor.read()?);
         for _ in 0..MESSAGES_PER_TURN {
             let Some(crew) = self.crew(id) else { return Ok(()) };
@@ -98,7 +100,8 @@ impl Daemon {
                 Some(FromSponsor::Hire(seat))
                     if seat < MAX_SEATS && !crew.seats.contains_key(&seat) =>
                 {
-                    let (worker, socket) = self.workers.admit(id, &self.epoll)?;
+                    let (worker, socket) =
+                        self.workers.admit(id, Tally::guest(pid, seat), &self.epoll)?;
                     self.core.handle(Event::Hired { stream: id, seat, worker });
                     if let Some(Trainer { crew: Some(crew), .. }) = self.trainers.get_mut(&id) {
                         crew.seats.insert(seat, worker);
@@ -111,7 +114,8 @@ impl Daemon {
                     let Some(worker) = crew.seats.remove(&seat) else { continue };
                     crew.oom.iter_mut().for_each(|oom| suspect(oom, &mut end.how));
                     let stack = std::mem::take(&mut end.stack);
-                    tracing::warn!("a trainer's own worker {}", printable(&self.bury(worker, end)));
+                    let (how, tally) = self.bury(worker, end);
+                    tracing::warn!("a trainer's own worker {} ({tally})", printable(&how));
                     for line in stack.lines().take(MAX_STACK_LINES) {
                         let line: String = line.chars().take(MAX_ENDING).collect();
                         tracing::warn!("    {}", printable(&line));

@@ -123,6 +123,7 @@ impl Daemon {
             _ => {}
         }
         peer.send(message, fd);
+        self.workers.tally(id).into_iter().for_each(|tally| tally.sent(message));
         self.unflushed.push(Token::Worker(id));
     }
 

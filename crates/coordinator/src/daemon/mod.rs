@@ -10,6 +10,7 @@ mod listener;
 mod peer;
 mod quotas;
 mod report;
+mod tally;
 mod trainers;
 mod workers;
 

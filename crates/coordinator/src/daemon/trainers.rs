@@ -103,7 +103,7 @@ impl Daemon {
     pub(super) fn hear_trainer(&mut self, id: StreamId) {
         match self.read_trainer(id) {
             Ok(()) => self.unflushed.push(Token::Trainer(id)),
-            Err(LinkError::Closed) => self.disconnect(id, "it closed its loader"),
+            Err(LinkError::Closed) => self.disconnect(id, "it closed its loader, or ended"),
             Err(error) => self.cut_off(id, &error),
         }
     }

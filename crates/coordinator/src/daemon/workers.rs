@@ -1,6 +1,6 @@
 //! The worker processes: starting them, hearing them, and replacing those that end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io;
@@ -20,12 +20,16 @@ use ringfeed_protocol::outline::Outline;
 use ringfeed_shm::Blob;
 
 use super::peer::{MESSAGES_PER_TURN, Peer};
+use super::tally::Tally;
 use super::{Daemon, Token};
 use crate::core::{Event, WorkerId};
 use crate::limits::{Purpose, afford};
 
 /// With no worker left, the daemon gives up when each has failed to start this often in a row.
-const MAX_FAILED_STARTS: usize = 4;
+const MAX_FAILED_STARTS: usize = 5;
+
+/// The wait after a failed start. The first may be no more than a kill at an unlucky moment.
+const FIRST_RETRY: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_millis(250);
 
 /// Of each ring of a worker's link. A task of 512 samples with their cells takes 16 KiB.
@@ -48,6 +52,8 @@ pub struct Workers {
     guests: BTreeMap<WorkerId, StreamId>,
     /// Of both kinds, unless they have hung up or been killed.
     peers: BTreeMap<WorkerId, Peer<ToWorker, FromWorker>>,
+    /// Of both kinds, until they are removed.
+    tallies: BTreeMap<WorkerId, Tally>,
     /// Those that are being killed for hanging, and for how long they did.
     hung: BTreeMap<WorkerId, Duration>,
     oom: OomWatch,
@@ -93,13 +99,14 @@ fn read_index(fd: &OwnedFd) -> Result<Outline, Failure> {
 
 impl Workers {
     pub fn new(command: Vec<OsString>, wanted: usize) -> Workers {
-        let (own, guests, peers, hung) = Default::default();
+        let (own, guests, peers, tallies, hung) = Default::default();
         Workers {
             command,
             wanted,
             own,
             guests,
             peers,
+            tallies,
             hung,
             oom: OomWatch::of(std::process::id()),
             spawned: 0,
@@ -114,6 +121,10 @@ impl Workers {
 
     pub fn peers(&mut self) -> impl Iterator<Item = &mut Peer<ToWorker, FromWorker>> {
         self.peers.values_mut()
+    }
+
+    pub fn tally(&mut self, id: WorkerId) -> Option<&mut Tally> {
+        self.tallies.get_mut(&id)
     }
 
     pub fn unfinished(&self, id: WorkerId) -> Option<(Instant, usize)> {
@@ -145,7 +156,8 @@ impl Workers {
 
     fn failed_to_start(&mut self, count: usize) {
         self.failed_starts += count;
-        self.not_before = Some(Instant::now() + RETRY);
+        let wait = if self.failed_starts <= self.wanted { FIRST_RETRY } else { RETRY };
+        self.not_before = Some(Instant::now() + wait);
     }
 
     /// A new worker's link, and the socket for its other end.
@@ -171,6 +183,9 @@ impl Workers {
             .stdin(socket)
             .process_group(0)
             .spawn()?;
+        let taken: BTreeSet<_> = self.own.keys().map(|id| self.tallies[id].seat).collect();
+        let seat = (0..).find(|seat| !taken.contains(seat)).unwrap_or_default();
+        self.tallies.insert(id, Tally::own(child.id(), seat));
         self.own.insert(id, Process { child, started: false, fault: None });
         self.peers.insert(id, peer);
         Ok(())
@@ -180,6 +195,7 @@ impl Workers {
     pub fn admit(
         &mut self,
         trainer: StreamId,
+        tally: Tally,
         epoll: &Epoll,
     ) -> Result<(WorkerId, Arc<OwnedFd>), LinkError> {
         if self.guests.len() >= MAX_GUESTS {
@@ -189,6 +205,7 @@ impl Workers {
         let (id, peer, socket) = self.link(epoll)?;
         afford(&socket, Purpose::Stream)?;
         self.guests.insert(id, trainer);
+        self.tallies.insert(id, tally);
         self.peers.insert(id, peer);
         Ok((id, Arc::new(socket)))
     }
@@ -202,10 +219,11 @@ impl Workers {
         }
     }
 
-    pub fn remove(&mut self, id: WorkerId) {
+    pub fn remove(&mut self, id: WorkerId) -> Option<Tally> {
         self.peers.remove(&id);
         self.guests.remove(&id);
         self.hung.remove(&id);
+        self.tallies.remove(&id)
     }
 }
 
@@ -257,6 +275,7 @@ impl Daemon {
         self.quotas.unfinished_reads += u32::from(peer.read()?);
         for _ in 0..MESSAGES_PER_TURN {
             let Some(message) = peer.next()? else { return Ok(()) };
+            self.workers.tallies.entry(id).and_modify(|tally| tally.heard(&message));
             let event = match message {
                 FromWorker::Hello(_)
                     if let Some(process) = self.workers.own.get_mut(&id)
@@ -293,25 +312,25 @@ impl Daemon {
                 Some(fault) => how = format!("was killed by the daemon ({fault})"),
                 None => suspect(&mut self.workers.oom, &mut how),
             }
-            let how = self.bury(id, how.into());
+            let (how, tally) = self.bury(id, how.into());
             let Some(process) = self.workers.own.remove(&id) else { continue };
-            tracing::warn!("worker {} {how}; starting another", process.child.id());
+            tracing::warn!("worker {} {how}; starting another ({tally})", process.child.id());
             if !process.started {
                 self.workers.failed_to_start(1);
             }
         }
     }
 
-    /// Takes note that a worker has been reaped, and returns how it ended.
-    pub(super) fn bury(&mut self, id: WorkerId, mut end: Ending) -> String {
+    /// Takes note that a worker has been reaped, and returns how it ended and what it left.
+    pub(super) fn bury(&mut self, id: WorkerId, mut end: Ending) -> (String, Tally) {
         if let Some(limit) = self.workers.hung.get(&id) {
             end.how = format!("hung for {} s (hang_seconds) and was killed", limit.as_secs_f64());
         }
         let how = end.how.clone();
         // What it finished counts, so that the task it died on is the one that gets the blame.
         self.hear_worker(id);
-        self.workers.remove(id);
+        let tally = self.workers.remove(id).unwrap_or_default();
         self.core.handle(Event::WorkerEnded(id, end));
-        how
+        (how, tally)
     }
 }
