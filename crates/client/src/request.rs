@@ -43,11 +43,12 @@ impl Request {
                         Err(error) => return Err(error),
                     }
                 }
-                (Err(Miss::Left(error)), Some(_)) => error,
+                // On the default socket, `open` has tried again by itself.
+                (Err(Miss::Left(error)), _) if lost.is_some() || self.socket.named => error,
                 (Err(Miss::Failed(error)), Some(cause)) => {
                     return Err(Error::Daemon(format!("{cause}; and {error}")));
                 }
-                (Err(Miss::Left(error) | Miss::Failed(error)), None) => return Err(error),
+                (Err(Miss::Left(error) | Miss::Failed(error)), _) => return Err(error),
             };
             if since.get_or_insert_with(Instant::now).elapsed() >= self.timeout {
                 return Err(error);
