@@ -212,7 +212,7 @@ fn a_trainer_that_never_reads_is_cut_off() {
         let mut round = || {
             let request = FromTrainer::Request { seat: 0, payload: Vec::new() };
             (0..ROUND).try_for_each(|_| tell(&mut link, &request)).ok()?;
-            let _worker = sponsor.hire(0)?;
+            let _worker = sponsor.hire(0).ok()?;
             sponsor.ended(0, String::new().into());
             Some(())
         };
@@ -251,7 +251,7 @@ fn a_guest_worker_can_harm_neither_the_daemon_nor_another_stream() {
         // The healthy trainer was the first to connect.
         let slander = FromWorker::Described(StreamId(1), Err(Failure::Daemon("no".into())));
         tell(&mut worker, &slander).unwrap();
-        assert!(sponsor.hire(1).is_some());
+        assert!(sponsor.hire(1).is_ok());
     });
 }
 
@@ -292,7 +292,8 @@ fn loaders_and_their_workers_are_refused_past_their_limits_and_fit_again_later()
         let mut hired = Vec::new();
         for (link, sponsor) in all.drain(..3) {
             let mut sponsor = Sponsor::new(sponsor);
-            let workers: Vec<_> = (0..MAX_SEATS).map_while(|seat| sponsor.hire(seat)).collect();
+            let workers: Vec<_> =
+                (0..MAX_SEATS).map_while(|seat| sponsor.hire(seat).ok()).collect();
             hired.push((workers, link, sponsor));
         }
         assert_eq!(hired.iter().map(|crew| crew.0.len()).collect::<Vec<_>>(), [1024, 1024, 0]);

@@ -28,19 +28,20 @@ impl Sponsor {
         Sponsor { link: Link::new(link.into()), hung: Vec::new() }
     }
 
-    /// The socket for a new worker in an empty seat, or `None` if the stream is over.
-    pub fn hire(&mut self, seat: u32) -> Option<OwnedFd> {
-        self.tell(&FromSponsor::Hire(seat)).ok()?;
+    /// The socket for a new worker in an empty seat. The link is of no use after an error, which
+    /// is [`LinkError::Closed`] if the stream is over.
+    pub fn hire(&mut self, seat: u32) -> Result<OwnedFd, LinkError> {
+        self.tell(&FromSponsor::Hire(seat))?;
         loop {
-            match self.link.receiver.try_recv().ok()? {
+            match self.link.receiver.try_recv()? {
                 Some(ToSponsor::Hired) => break,
                 Some(ToSponsor::Hung(seat)) => self.hung.push(seat),
-                None => self.link.receiver.wait(None, None).ok()?,
+                None => self.link.receiver.wait(None, None)?,
             }
         }
         // What came before the answer was about the seat's previous worker.
         self.hung.retain(|&other| other != seat);
-        self.link.receiver.descriptor().ok()
+        self.link.receiver.descriptor()
     }
 
     /// The seats whose workers are to be killed, or `None` if the stream is over. It does not wait.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import os
 import socket
@@ -19,6 +20,8 @@ class Crew:
     """Keeps `seats` workers running for whichever daemon it was last told to serve."""
 
     def __init__(self, seats: int, work: _template.Work, context: Any = None) -> None:
+        # Every worker seeds it, and NumPy would import it anew in each, which takes 10 ms or more.
+        importlib.import_module("numpy.random")
         self._seats, self._work = seats, work
         self._context = context or multiprocessing.get_context("fork")
         self._orders: socket.socket | None = None

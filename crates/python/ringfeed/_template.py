@@ -7,6 +7,7 @@ state as the first did, however the trainer has changed since.
 from __future__ import annotations
 
 import contextlib
+import errno
 import faulthandler
 import gc
 import logging
@@ -14,6 +15,7 @@ import math
 import mmap
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import time
@@ -38,7 +40,8 @@ _MAX_STACK = 16 << 10
 # Nobody else is likely to use it, and by default it ends the process.
 _STACK_SIGNAL = signal.SIGRTMAX - 1
 
-# A worker that lives less than the longest pause doubles the pause before its successor.
+# A worker with a short life doubles the pause before its successor, and any other ends the pauses.
+_SHORT_LIFE = 0.25
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
 
@@ -49,14 +52,21 @@ _ORPHAN_CHECK = 0.1
 # Each worker's cell has a cache line to itself.
 _CELL_BYTES = 64
 
+# The template's answer to an offer. Anything else is why it gave up.
+_TAKEN = b"."
+_MAX_ANSWER = 1024
+
 
 def offer(orders: socket.socket, sponsor: socket.socket) -> bool:
     """For the trainer: hands over a new link, and returns whether a template has taken it."""
-    try:
-        socket.send_fds(orders, [b"."], [sponsor.fileno()], socket.MSG_NOSIGNAL)
-        return bool(orders.recv(1))
-    except OSError:
-        return False
+    answer = b""
+    with contextlib.suppress(OSError):
+        with contextlib.suppress(ConnectionError):
+            socket.send_fds(orders, [b"."], [sponsor.fileno()], socket.MSG_NOSIGNAL)
+        answer = orders.recv(_MAX_ANSWER)
+    if why := answer.removeprefix(_TAKEN):
+        raise _native.DaemonError(why.decode())
+    return bool(answer)
 
 
 def main(
@@ -69,15 +79,31 @@ def main(
     multiprocessing.current_process().daemon = False
     # Ctrl-C reaches the whole group, and it is for the trainer to say what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        _serve(link.detach(), orders, seats, work)
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        # Another template would have the same limit.
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        why = (
+            f"cannot start the trainer's workers: too many open files in process {os.getpid()}, "
+            f"whose limit is {limit}; raise it with `ulimit -n`"
+        )
+        with contextlib.suppress(OSError):
+            orders.send(why.encode())
+
+
+def _serve(link: int, orders: socket.socket, seats: int, work: Work) -> None:
     parent, signals = os.getppid(), _Signals()
-    links = [link.detach()]
+    links = [link]
     while links:
         _Shift(_native.Sponsor(links[0]), orders, signals, seats, work).run()
         while not signals.is_terminated() and os.getppid() == parent:
             if orders in connection.wait([orders, signals.bell], _ORPHAN_CHECK):
                 links = socket.recv_fds(orders, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
                 with contextlib.suppress(OSError):
-                    orders.send(b".")
+                    orders.send(_TAKEN)
                 break
         else:
             return
@@ -191,7 +217,7 @@ class _Shift:
                 _log.warning("worker %d hung, and is replaced\n%s", seat, stack)
             self._sponsor.ended(seat, _describe(exit_code), at if at >= 0 else None, stack)
             longer = min(max(2 * self._pauses[seat], _FIRST_PAUSE), _LONGEST_PAUSE)
-            self._pauses[seat] = longer if now - worker.started < _LONGEST_PAUSE else 0
+            self._pauses[seat] = longer if now - worker.started < _SHORT_LIFE else 0
             self._due[seat] = now + self._pauses[seat]
             del self._workers[seat]
 

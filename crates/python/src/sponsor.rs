@@ -2,8 +2,11 @@
 
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
+use nix::libc::EMFILE;
 use nix::sys::{prctl, signal::Signal};
+use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
+use ringfeed::internal::LinkError;
 
 /// Takes over a descriptor that Python has let go of.
 pub fn own(fd: RawFd) -> OwnedFd {
@@ -25,8 +28,14 @@ impl Sponsor {
         self.0.as_ref().map_or(-1, |sponsor| sponsor.as_fd().as_raw_fd())
     }
 
-    fn hire(&mut self, seat: u32) -> Option<RawFd> {
-        Some(self.0.as_mut()?.hire(seat)?.into_raw_fd())
+    fn hire(&mut self, seat: u32) -> PyResult<Option<RawFd>> {
+        match self.0.as_mut().map(|sponsor| sponsor.hire(seat)) {
+            Some(Ok(socket)) => Ok(Some(socket.into_raw_fd())),
+            Some(Err(LinkError::NoDescriptors)) => {
+                Err(PyOSError::new_err((EMFILE, "too many open files")))
+            }
+            Some(Err(_)) | None => Ok(None),
+        }
     }
 
     fn hung(&mut self) -> Option<Vec<u32>> {

@@ -12,6 +12,7 @@ use std::{io, process};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{Shutdown, shutdown};
 use ringfeed_protocol::VERSION;
+use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::Failure;
 use ringfeed_protocol::spec::{Origin, SpecError};
 
@@ -21,9 +22,10 @@ use crate::Error;
 use crate::connection::Patience;
 use crate::sponsor::{Invitation, Sponsor};
 
-/// The wait before a worker is replaced. It doubles while workers do not outlive the longest.
+/// The wait before a worker is replaced. It doubles while workers do not outlive `SHORT_LIFE`.
 const FIRST_DELAY: Duration = Duration::from_millis(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
+const SHORT_LIFE: Duration = Duration::from_millis(250);
 
 /// The stream ends when the program has failed to start this often in a row in every seat.
 const MAX_FAILED_STARTS: u32 = 5;
@@ -113,7 +115,12 @@ struct Keeper {
 impl Keeper {
     /// Starts one copy of the program, and waits for its greeting.
     fn try_out(&mut self) -> Option<Result<(), SpecError>> {
-        let mut process = match Process::start(&self.keys, self.sponsor.hire(0)?) {
+        let socket = match self.sponsor.hire(0) {
+            Ok(socket) => socket,
+            Err(LinkError::Closed) => return None,
+            Err(error) => return Some(Err(self.cannot_run(&io::Error::other(error)))),
+        };
+        let mut process = match Process::start(&self.keys, socket) {
             Ok(process) => process,
             Err(error) => return Some(Err(self.cannot_run(&error))),
         };
@@ -183,13 +190,14 @@ impl Keeper {
                 }
                 let Some(how) = how else { return Some(()) };
                 seat.failed_starts += u32::from(!has_greeted);
-                if process.started.elapsed() > LONGEST_DELAY {
+                if has_greeted && process.started.elapsed() > SHORT_LIFE {
                     seat.delay = Duration::ZERO;
                 }
                 how
             }
             None if seat.due.is_some_and(|due| due > Instant::now()) => return Some(()),
-            None => match Process::start(&self.keys, self.sponsor.hire(number as u32)?) {
+            // If no socket can be had, the trainer attaches again, and `try_out` tells it why.
+            None => match Process::start(&self.keys, self.sponsor.hire(number as u32).ok()?) {
                 Ok(process) => {
                     seat.process = Some(process);
                     return Some(());
