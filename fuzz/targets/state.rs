@@ -3,14 +3,22 @@
 #![no_main]
 
 use ringfeed_fuzz::Input;
-use ringfeed_plan::Rank;
+use ringfeed_plan::{Mark, Order, Rank};
+use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::StreamSpec;
-use ringfeed_protocol::state::State;
+use ringfeed_protocol::state::{Identity, State};
 use serde_json::{Deserializer, Value};
+
+/// For bytes that are not JSON, so that the plan is reached whatever becomes of the seeds.
+fn sound_state() -> Value {
+    let outline = Outline { order: Order::of(61), lengths: None, digest: 0 };
+    let identity = Identity::new(&Value::Null, &outline, None).into();
+    State { epoch: 0, mark: Mark::default(), identity }.to_json()
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut values = Deserializer::from_slice(bytes).into_iter::<Value>();
-    let Some(Ok(mut value)) = values.next() else { return };
+    let mut value = values.next().and_then(Result::ok).unwrap_or_else(sound_state);
     let mut input = Input::new(&bytes[values.byte_offset()..]);
     let (spec, world_size) = (input.spec(), input.pick(&[1, 2, 3, 100, u32::MAX]));
     let rank = Rank::new(u32::from(input.byte()) % world_size, world_size).unwrap();
