@@ -151,7 +151,7 @@ pub fn plan(spec: &StreamSpec, rank: Rank, epoch: u64, mark: Mark) {
         fields: vec![Some(vec![Extent::Column(0)]), None],
         kept: None,
     };
-    let blob = outline::write(&Order::of(LEN.into()), Some(&table), 0, &[]);
+    let blob = outline::write(&Order::of(LEN.into()), Some(&table), Default::default(), &[]);
     let outline = Outline::read(Arc::new(blob)).expect("it was just written");
     let (len, classes, warnings) = (LEN.into(), Vec::new(), Vec::new());
     let description = Description { len, fields, filters: false, classes, warnings };

@@ -274,6 +274,21 @@ def test_rings_are_freed_though_a_later_template_has_them_mapped(dropin):
     assert len(list(later)) == 23
 
 
+def test_workers_finish_their_batch_and_take_their_children_along(dropin, tmp_path):
+    def load(index):
+        with open(tmp_path / str(index), "w") as file:
+            child = subprocess.Popen(["sleep", "99"])
+            time.sleep(0.3 * index)
+            print(child.pid, file=file)
+        return index
+
+    loop = iter(dropin(Made(load, 2)))
+    wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+    del loop
+    pids = [int((tmp_path / name).read_text()) for name in "01"]
+    wait_until(lambda: not any(map(is_alive, pids)))
+
+
 def test_a_worker_that_is_stuck_is_killed_with_its_loader(serve):
     daemon = serve("--workers", 1)
     loop = iter(

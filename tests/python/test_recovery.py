@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import ringfeed
-from harness import command, is_alive, own_workers, parent, wait_until
+from harness import command, is_alive, numbered, own_workers, parent, wait_until
 from streams import KINDS, epochs, gist, stream
 from torch_data import Made, Shuffled, assert_same, draws
 
@@ -95,12 +95,15 @@ def test_a_daemon_that_stays_away_is_an_error_that_keeps_the_state(node, tmp_pat
     assert (batches.state_dict()["epoch"], batches.state_dict()["step"]) == (0, len(steps))
 
 
-def test_data_that_changed_while_the_daemon_was_away_is_an_error(node, tmp_path):
+@pytest.mark.parametrize(
+    ("rows", "words"), [(70, "there were 61 samples and are 70"), (61, "a file of the source has")]
+)
+def test_data_that_changed_while_the_daemon_was_away_is_an_error(node, tmp_path, rows, words):
     batches = node.daemon.loader({**stream("fixed", tmp_path), "prefetch": 2})
     node.end()
-    np.save(tmp_path / "x.npy", np.zeros((70, 3), np.int32))
+    np.save(tmp_path / "x.npy", numbered(rows, 3))
     node.start()
-    with pytest.raises(ringfeed.SpecError, match="other data: there were 61 samples and are 70"):
+    with pytest.raises(ringfeed.SpecError, match=f"other data: {words}"):
         list(batches)
 
 
@@ -148,12 +151,33 @@ def test_a_drop_in_goes_on(node, victim, dataset):
                     if step == 7:
                         kill(own_workers(node.daemon, 2)[1])
 
+    def end(process, worker):
+        os.kill(process, signal.SIGKILL)
+        wait_until(lambda: not is_alive(worker))
+
     kills = {
         "daemon": lambda _: node.restart(),
-        "template": lambda pid: os.kill(parent(pid), signal.SIGKILL),
-        "worker": lambda pid: os.kill(pid, signal.SIGKILL),
+        "template": lambda pid: end(parent(pid), pid),
+        "worker": lambda pid: end(pid, pid),
     }
     assert_same(list(run(kills[victim])), list(run(int)))
+
+
+def test_persistent_workers_that_are_lost_between_epochs_go_on_with_their_generators(node):
+    def make():
+        options = {"generator": torch.Generator().manual_seed(2), "socket": node.socket}
+        return ringfeed.DataLoader(
+            Shuffled(6), 2, num_workers=2, persistent_workers=True, **options
+        )
+
+    with make() as quiet:
+        whole = [*quiet, *quiet, *quiet]
+    with make() as first, make() as resumed:
+        seen = list(first)
+        node.restart()
+        seen += first
+        resumed.load_state_dict(first.state_dict())
+        assert_same([*seen, *resumed], whole)
 
 
 def test_an_iterable_that_does_not_repeat_itself_is_an_error_after_a_crash(node):

@@ -31,6 +31,8 @@ pub struct Stream {
     pub outputs: Arc<[Output]>,
     pub planning: Planning,
     pub identity: Arc<Identity>,
+    /// A digest of the very files that it reads.
+    pub files: u64,
     pub max_skips: u64,
     pub classes: Vec<String>,
     pub warnings: Vec<String>,
@@ -49,6 +51,7 @@ impl Stream {
                 &outline,
                 spec.shard_by_rank.then_some(rank),
             )),
+            files: outline.digests.files,
             planning: Planning::new(&spec, &description, keys.key, outline, rank),
             max_skips: spec.max_skips.unwrap_or(u64::MAX),
             classes: description.classes,

@@ -352,7 +352,14 @@ impl Loader {
         let Some(cause) = self.attachment.connection.loss().cloned() else { return Ok(()) };
         self.stats.wait += waited;
         let found = found.and_then(|found| {
-            if let Some(how) = self.attachment.stream.identity.difference(&found.stream.identity) {
+            let (before, now) = (&self.attachment.stream, &found.stream);
+            let changed =
+                || "other data: a file of the source has been changed or replaced since".into();
+            if let Some(how) = before
+                .identity
+                .difference(&now.identity)
+                .or((before.files != now.files).then(changed))
+            {
                 let why = format!("{cause}; and the batches so far were from {how}");
                 return Err(Error::Spec(printable(&why)));
             }

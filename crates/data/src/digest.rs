@@ -5,6 +5,7 @@
 
 use ringfeed_array::index::byte_size;
 use ringfeed_plan::Digest;
+use ringfeed_protocol::outline::Digests;
 use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_source::{Field, Index, Rows, SampleError, Source, outward};
 
@@ -19,15 +20,19 @@ const MAX_FIELD: usize = 128 << 20;
 
 const TRIES: usize = 3;
 
-pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<u64, SpecError> {
-    let mut digest = Digest::default();
+pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<Digests, SpecError> {
+    let (mut digest, mut files) = (Digest::default(), Digest::default());
     outward(source, &mut |bytes| digest.bytes(bytes));
     let mut parts = vec![(recipe.source().table()?, index.clone())];
     while let Some((table, index)) = parts.pop() {
-        parts.extend(sources::members(&table, &index)?);
+        let members = sources::members(&table, &index)?;
         if table.require("kind")?.value == "image_folder" {
             sources::file_names(&index).for_each(|name| digest.bytes(name));
+        } else if members.is_empty() {
+            // The index of arrays has each file's inode, size and time.
+            files.bytes((*index).as_ref());
         }
+        parts.extend(members);
     }
     let fields = source.fields().to_vec();
     let mut sample = Sample { rows: vec![Vec::new(); fields.len()], fields, read: 0 };
@@ -38,7 +43,7 @@ pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<u64
             named.iter().for_each(|(_, row)| digest.bytes(bytemuck::cast_slice(row)));
         }
     }
-    Ok(digest.0)
+    Ok(Digests { data: digest.0, files: files.0 })
 }
 
 /// Spread evenly from the first sample to the last, in an order that any start of is spread too.

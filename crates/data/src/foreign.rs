@@ -16,7 +16,7 @@ pub fn check(recipe: &Recipe) -> Result<(), SpecError> {
 pub fn index(
     recipe: &Recipe,
     source: &mut dyn Source,
-    digest: u64,
+    digest: outline::Digests,
     own: &[u8],
 ) -> Result<Vec<u8>, SpecError> {
     let order = Views::parse(&recipe.select())?.order(source, None)?;

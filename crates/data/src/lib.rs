@@ -28,7 +28,7 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
 }
 
 /// The source's own index, the samples that the views select, and the data's digest.
-fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order, u64), SpecError> {
+fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order, outline::Digests), SpecError> {
     // First, so that a slip in the views does not wait for a large folder to be listed.
     let views = select::Views::parse(&recipe.select())?;
     let own: Index = Arc::new(sources::index(recipe)?);

@@ -13,7 +13,7 @@ from typing import Any
 from ringfeed import _template
 
 # Seconds that the template has to end by itself.
-_GRACE = 5.0
+_GRACE = _template.GRACE + 2
 
 
 class Crew:
@@ -51,9 +51,9 @@ class Crew:
 
 
 def _dismiss(template: BaseProcess, orders: socket.socket, owner: int) -> None:
-    orders.close()
     if os.getpid() == owner:
         template.terminate()
         template.join(_GRACE)
         template.kill()
         template.join()
+    orders.close()

@@ -23,7 +23,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing import connection
 from multiprocessing.process import BaseProcess
-from typing import Any
+from pathlib import Path
 
 from ringfeed import _native
 
@@ -33,7 +33,7 @@ Work = Callable[[int, int, memoryview], None]
 _log = logging.getLogger("ringfeed")
 
 # Seconds that workers have to end by themselves, and that a hung one has to write its stack.
-_GRACE = 1.0
+GRACE = 5.0
 _STACK_GRACE = 0.1
 _MAX_STACK = 16 << 10
 
@@ -95,6 +95,7 @@ def main(
 
 
 def _serve(link: int, orders: socket.socket, seats: int, work: Work) -> None:
+    _native.adopt_orphans()
     parent, signals = os.getppid(), _Signals()
     links = [link]
     while links:
@@ -163,14 +164,21 @@ class _Shift:
         finally:
             # The daemon then closes the workers' sockets, if it has not already.
             self._sponsor.close()
-            deadline = time.monotonic() + _GRACE
-            for worker in self._workers.values():
-                # A trainer that has found another daemon is waiting, and they are in the way.
-                waited: list[Any] = [worker.process.sentinel, self._orders]
-                connection.wait(waited, max(0, deadline - time.monotonic()))
-                worker.process.kill()
-                worker.process.join()
-                os.close(worker.stack)
+            self._dismiss()
+
+    def _dismiss(self) -> None:
+        """Lets the workers finish what they are on, since they may hold a lock or write a file."""
+        deadline = time.monotonic() + GRACE
+        for worker in self._workers.values():
+            while worker.process.is_alive() and (left := deadline - time.monotonic()) > 0:
+                # A trainer that has died, or has found another daemon, leaves them no time.
+                if self._orders in connection.wait([self._signals.bell, self._orders], left):
+                    break
+                self._signals.is_terminated()
+            worker.process.kill()
+            worker.process.join()
+            os.close(worker.stack)
+        _end_orphans()
 
     def _hire(self) -> bool:
         """Fills the seats that are due. Like `_heed`, returns whether the stream goes on."""
@@ -239,6 +247,14 @@ class _Shift:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self._work(seat, fd, self._cell(seat))
+
+
+def _end_orphans() -> None:
+    """Those that the workers started, unless they have made themselves daemons."""
+    with contextlib.suppress(OSError):
+        for pid in map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()):
+            if os.getsid(pid) == os.getsid(0):
+                os.kill(pid, signal.SIGTERM)
 
 
 def _describe(exit_code: int) -> str:

@@ -43,7 +43,7 @@ mod _native {
         rings::{Ring, ring_at},
         seat::Seat,
         set_program,
-        sponsor::{Sponsor, die_with_parent},
+        sponsor::{Sponsor, adopt_orphans, die_with_parent},
     };
 
     #[pymodule_export]

@@ -59,3 +59,9 @@ impl Sponsor {
 pub fn die_with_parent() -> std::io::Result<()> {
     Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
 }
+
+/// Makes this process the parent of any descendant whose own has ended.
+#[pyfunction]
+pub fn adopt_orphans() -> std::io::Result<()> {
+    Ok(prctl::set_child_subreaper(true)?)
+}

@@ -70,7 +70,8 @@ pub fn outline(input: &mut Input<'_>, fields: &[Field]) -> Result<Outline, Failu
         fields,
         kept: input.rarely().then(|| samples.map(|at| lengths[at as usize % 4] > 2).collect()),
     };
-    let mut blob = outline::write(&order, (!input.sometimes()).then_some(&table), 0, &[]);
+    let mut blob =
+        outline::write(&order, (!input.sometimes()).then_some(&table), Default::default(), &[]);
     if input.rarely() {
         input.damage(&mut blob);
     }

@@ -33,9 +33,10 @@ pub fn index(recipe: &Recipe, source: &mut dyn Source, own: &[u8]) -> Result<Vec
     // No sample is read for it, since that could cost anything.
     let mut digest = Digest::default();
     ringfeed_source::outward(source, &mut |bytes| digest.bytes(bytes));
+    let digests = outline::Digests { data: digest.0, files: 0 };
     #[cfg(feature = "ops")]
     if needs_feature(recipe)?.is_some() {
-        return ringfeed_data::foreign::index(recipe, source, digest.0, own);
+        return ringfeed_data::foreign::index(recipe, source, digests, own);
     }
     let all = Order::of(source.len());
     let order = outline::in_blocks(recipe, all, source.shuffle_blocks(), || source.blocks())?;
@@ -43,7 +44,7 @@ pub fn index(recipe: &Recipe, source: &mut dyn Source, own: &[u8]) -> Result<Vec
         LengthsWanted::None => None,
         _ => lengths(source).map_err(|error| recipe.source().error(error))?,
     };
-    Ok(outline::write(&order, lengths.as_ref(), digest.0, own))
+    Ok(outline::write(&order, lengths.as_ref(), digests, own))
 }
 
 /// The shapes that `source` tells, if any.

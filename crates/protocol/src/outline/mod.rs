@@ -1,6 +1,6 @@
 //! The outline: what the plan must know of a source, in bytes that every process maps.
 //!
-//! An index blob has five sections: the order, the lengths' layout, their tables, the data's digest
+//! An index blob has five sections: the order, the lengths' layout, their tables, the data's digests
 //! and the source's own index. It starts with the offset at which each begins and ends, as little-endian `u64`s.
 
 mod blocks;
@@ -30,21 +30,29 @@ pub struct Outline {
     /// Neither shuffled nor sharded.
     pub order: Order,
     pub lengths: Option<Lengths>,
-    /// Tells this data from other data, wherever it lies.
-    pub digest: u64,
+    pub digests: Digests,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digests {
+    /// Tells this data from other data, wherever it lies. States hold it.
+    pub data: u64,
+    /// Tells these very files from copies and later versions, where that is cheap.
+    pub files: u64,
 }
 
 impl Outline {
     /// Reads the start of an index blob. The tables stay where they are.
     pub fn read(blob: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Option<Outline> {
         let [order, layout, tables, digest, _] = sections(&blob)?;
-        let digest = u64::from_le_bytes((*blob).as_ref()[digest].try_into().ok()?);
+        let &[data, files] = (*blob).as_ref()[digest].as_chunks().0 else { return None };
+        let digests = Digests { data: u64::from_le_bytes(data), files: u64::from_le_bytes(files) };
         let order = Order::read(Arc::clone(&blob), order)?;
         let lengths = match layout.is_empty() {
             true => None,
             false => Some(Lengths::read(blob, layout, tables, order.source_len())?),
         };
-        Some(Outline { order, lengths, digest })
+        Some(Outline { order, lengths, digests })
     }
 }
 
@@ -52,7 +60,7 @@ impl Outline {
 pub fn write(
     order: &Order,
     lengths: Option<&LengthTable>,
-    digest: u64,
+    digests: Digests,
     source_index: &[u8],
 ) -> Vec<u8> {
     type Writer<'a> = &'a dyn Fn(&mut Vec<u8>);
@@ -60,7 +68,7 @@ pub fn write(
         &|out| order.write(out),
         &|out| lengths.iter().for_each(|table| table.write_layout(out)),
         &|out| lengths.iter().for_each(|table| table.write_tables(out)),
-        &|out| out.extend(digest.to_le_bytes()),
+        &|out| out.extend([digests.data, digests.files].map(u64::to_le_bytes).as_flattened()),
         &|out| out.extend_from_slice(source_index),
     ];
     let mut blob = vec![0; 2 * SECTIONS * WORD];

@@ -1,6 +1,8 @@
 use super::Extent::{Column, Fixed};
 use super::*;
 
+const DIGESTS: Digests = Digests { data: 7, files: 8 };
+
 fn table() -> LengthTable {
     LengthTable {
         columns: vec![(0..10).collect(), (100..110).collect()],
@@ -11,10 +13,10 @@ fn table() -> LengthTable {
 
 #[test]
 fn a_blob_reads_back() {
-    let blob: Blob = Arc::new(write(&Order::of(10), Some(&table()), 77, b"the source's"));
-    let Outline { order, lengths, digest } = Outline::read(Arc::clone(&blob)).unwrap();
+    let blob: Blob = Arc::new(write(&Order::of(10), Some(&table()), DIGESTS, b"the source's"));
+    let Outline { order, lengths, digests } = Outline::read(Arc::clone(&blob)).unwrap();
     let (lengths, mut shapes) = (lengths.unwrap(), vec![7]);
-    assert_eq!((order.len(), digest), (10, 77));
+    assert_eq!((order.len(), digests), (10, DIGESTS));
     assert_eq!([0, 1, 2].map(|field| lengths.knows(field)), [false, true, false]);
     lengths.extents(1, &[9, 2, 10], &mut shapes);
     assert_eq!(shapes, [7, 109, 3, 9, 102, 3, 2, 0, 3, 0]);
@@ -28,8 +30,9 @@ fn a_blob_reads_back() {
 
 #[test]
 fn lengths_and_filters_may_be_left_out() {
-    let read =
-        |table| Outline::read(Arc::new(write(&Order::of(10), table, 77, b""))).unwrap().lengths;
+    let read = |table| {
+        Outline::read(Arc::new(write(&Order::of(10), table, DIGESTS, b""))).unwrap().lengths
+    };
     assert!(read(None).is_none());
     let unfiltered = LengthTable { kept: None, ..table() };
     let lengths = read(Some(&unfiltered)).unwrap();
@@ -38,12 +41,12 @@ fn lengths_and_filters_may_be_left_out() {
 
 #[test]
 fn a_table_of_another_length_is_refused() {
-    assert!(Outline::read(Arc::new(write(&Order::of(11), Some(&table()), 77, b""))).is_none());
+    assert!(Outline::read(Arc::new(write(&Order::of(11), Some(&table()), DIGESTS, b""))).is_none());
 }
 
 #[test]
 fn no_damage_causes_a_panic() {
-    let whole = write(&Order::of(10), Some(&table()), 77, b"index");
+    let whole = write(&Order::of(10), Some(&table()), DIGESTS, b"index");
     for place in 0..whole.len() {
         assert!(Outline::read(Arc::new(whole[..place].to_vec())).is_none());
         for byte in [0, 1, 2, 0x7f, 0xff] {

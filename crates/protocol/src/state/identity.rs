@@ -60,7 +60,7 @@ impl Identity {
         Identity {
             spec: flat,
             samples: outline.order.len(),
-            data: format!("{:016x}", outline.digest),
+            data: format!("{:016x}", outline.digests.data),
             shard: shard.map(|rank| (rank.index(), rank.world_size())),
         }
     }

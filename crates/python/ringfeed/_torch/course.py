@@ -171,9 +171,10 @@ class Streamed(Iterator[Request]):
 
     def carried(self) -> tuple[Place, ...]:
         """Where new workers would have to start the next loop, to stand in for those that last."""
-        latest = (self._endings.get(seat, place) for seat, place in enumerate(self.places))
-        places = tuple(Place(own=place.own) for place in latest)
-        return places if self._lasts and any(place.own is not None for place in places) else ()
+        latest = enumerate(Place(own=place.own) for place in self.places)
+        places = tuple(self._endings.get(seat, place) for seat, place in latest)
+        is_needed = any(place.own is not None or place.origin for place in places)
+        return places if self._lasts and is_needed else ()
 
 
 Course = Indexed | Streamed

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import IterDataPipe, default_collate
 from torch.utils.data.graph_settings import apply_random_seed
 
-from ringfeed._torch.generators import GLOBAL, Generators
+from ringfeed._torch.generators import GLOBAL, Generators, States
 from ringfeed._torch.job import Job, Request
 from ringfeed._torch.reel import Place, Reel, Source, between
 from ringfeed._torch.sampling import chunks
@@ -33,6 +33,8 @@ class Stream:
         self._job, self._progress, self._keep_alive = job, progress, keep_alive
         self._loop: int | None = None
         self._reel: Reel | None = None
+        self._seeded: States = {}
+        """A worker's global generators as it started."""
 
     def place(self) -> Place | None:
         """After the latest batch."""
@@ -40,7 +42,9 @@ class Stream:
 
     def ending(self) -> Place:
         """Where the next loop would start, once this one is exhausted."""
-        return between(self._job.dataset)
+        now = Generators().get(self._seeded)
+        drawn = {name: state for name, state in now.items() if state != self._seeded[name]}
+        return between(self._job.dataset)._replace(origin=drawn or None)
 
     def take(self, request: Request) -> list[Any]:
         job = self._job
@@ -60,10 +64,13 @@ class Stream:
             apply_random_seed(job.dataset, torch.Generator().manual_seed(request.shared_seed))
         borrows = is_trainer and not job.is_seeded
         # A new worker has just been seeded, as one that replays will have been.
-        watched = GLOBAL if borrows or self._loop is not None else ()
+        watched = GLOBAL if borrows or self._loop is not None or start.origin else ()
         if self._loop is not None:
             # The dataset has the state already, which is there for a worker that replaces this one.
             start = Place()
+        elif not is_trainer:
+            self._seeded = Generators().get(GLOBAL)
+            Generators().set(start.origin or {})
         size = job.batch_size or 1
         opener = functools.partial(_open, job.dataset, size, self._progress)
         source = Source(job.dataset, opener, size, job.dealer, Generators(), watched, borrows)

@@ -184,7 +184,12 @@ fn a_length_table_that_disagrees_with_the_fields_is_refused() {
     let is_refused = |shape: &[Option<usize>], axes: &[usize]| {
         let axes = axes.iter().map(|&extent| Extent::Fixed(extent)).collect();
         let table = LengthTable { fields: vec![Some(axes)], ..LengthTable::default() };
-        let outline = Outline::read(Arc::new(outline::write(&Order::of(4), Some(&table), 0, &[])));
+        let outline = Outline::read(Arc::new(outline::write(
+            &Order::of(4),
+            Some(&table),
+            Default::default(),
+            &[],
+        )));
         let fields = vec![Field::array("x", DType::U8, shape.into())];
         let (classes, warnings) = Default::default();
         let mut description = Description { len: 4, fields, filters: false, classes, warnings };

@@ -178,7 +178,7 @@ impl World {
                 };
                 let table =
                     (data.ragged && *recipe.lengths() != LengthsWanted::None).then_some(&table);
-                let blob = outline::write(&Order::of(data.len), table, 0, &[]);
+                let blob = outline::write(&Order::of(data.len), table, Default::default(), &[]);
                 self.tell(Event::Indexed(worker, id, Ok(Outline::read(Arc::new(blob)).unwrap())));
                 return true;
             }

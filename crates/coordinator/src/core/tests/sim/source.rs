@@ -132,7 +132,7 @@ impl Source {
             fields: vec![None, axes],
             kept: self.flaws.contains(&Flaw::Filtered).then_some(kept),
         };
-        let blob = outline::write(&order, with_lengths.then_some(&table), 0, &[]);
+        let blob = outline::write(&order, with_lengths.then_some(&table), Default::default(), &[]);
         Outline::read(Arc::new(blob)).unwrap()
     }
 }
