@@ -1,6 +1,7 @@
 """Gives access to the files of a Debian package, with no need for root."""
 
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,9 @@ def files(package: str, pattern: str) -> Iterator[list[Path]]:
         return
     with tempfile.TemporaryDirectory() as root:
         try:
-            subprocess.run(["apt-get", "download", package], cwd=root, check=True)
+            subprocess.run(
+                ["apt-get", "download", package], cwd=root, check=True, stdout=sys.stderr
+            )
             subprocess.run(["dpkg", "-x", *Path(root).glob("*.deb"), root], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             raise SystemExit(

@@ -11,7 +11,7 @@ use serde_json::{Deserializer, Value};
 
 /// For bytes that are not JSON, so that the plan is reached whatever becomes of the seeds.
 fn sound_state() -> Value {
-    let outline = Outline { order: Order::of(61), lengths: None, digest: 0 };
+    let outline = Outline { order: Order::of(61), lengths: None, digests: Default::default() };
     let identity = Identity::new(&Value::Null, &outline, None).into();
     State { epoch: 0, mark: Mark::default(), identity }.to_json()
 }

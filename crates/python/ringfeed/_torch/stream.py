@@ -65,10 +65,10 @@ class Stream:
         borrows = is_trainer and not job.is_seeded
         # A new worker has just been seeded, as one that replays will have been.
         watched = GLOBAL if borrows or self._loop is not None or start.origin else ()
-        if self._loop is not None:
+        if self._loop is not None and start.offset == 0:
             # The dataset has the state already, which is there for a worker that replaces this one.
             start = Place()
-        elif not is_trainer:
+        elif self._loop is None and not is_trainer:
             self._seeded = Generators().get(GLOBAL)
             Generators().set(start.origin or {})
         size = job.batch_size or 1

@@ -56,6 +56,18 @@ pub enum Life {
     Over,
 }
 
+/// Frees the memory of a closed stream, to which nothing writes any more.
+fn wind_up(rings: &mut Rings, slots: &Slots, cx: &mut Context<'_>) -> Life {
+    if rings.is_growing() {
+        return Life::GoesOn;
+    }
+    slots.held().for_each(|place| rings.give(Ring::Slots, place));
+    rings.trim_all(cx);
+    cx.budget.streams -= 1;
+    cx.budget.closing -= 1;
+    Life::Over
+}
+
 /// How samples reach a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Path {
@@ -268,17 +280,10 @@ impl Stream {
             return self.flow(cx);
         }
         self.reap();
-        if !self.abandoned.is_empty()
-            || !self.abandoned_batches.is_empty()
-            || self.rings.is_growing()
-        {
+        if !self.abandoned.is_empty() || !self.abandoned_batches.is_empty() {
             return Life::GoesOn;
         }
-        self.slots.held().for_each(|place| self.rings.give(Ring::Slots, place));
-        self.rings.trim_all(cx);
-        cx.budget.streams -= 1;
-        cx.budget.closing -= 1;
-        Life::Over
+        wind_up(&mut self.rings, &self.slots, cx)
     }
 
     pub fn report(&self, status: &mut status::Trainer) {

@@ -19,7 +19,7 @@ use super::cost::SlotSize;
 use super::layout::HUGE;
 use super::rings::{Denied, Ring, Rings, SMALL_RING};
 use super::slots::Slots;
-use super::{Command, Context, Life};
+use super::{Command, Context, Life, wind_up};
 use crate::core::WorkerId;
 
 /// The most slots that a trainer may keep. It copies the batches beyond those.
@@ -204,14 +204,7 @@ impl Relay {
             self.send(cx);
             return Life::GoesOn;
         }
-        if self.rings.is_growing() {
-            return Life::GoesOn;
-        }
-        self.slots.held().for_each(|place| self.rings.give(Ring::Slots, place));
-        self.rings.trim_all(cx);
-        cx.budget.streams -= 1;
-        cx.budget.closing -= 1;
-        Life::Over
+        wind_up(&mut self.rings, &self.slots, cx)
     }
 
     fn take(&mut self, len: usize, awaited: bool, cx: &mut Context<'_>) -> Result<Place, Denied> {
