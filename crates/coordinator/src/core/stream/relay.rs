@@ -139,13 +139,15 @@ impl Relay {
         busy.filter_map(|seat| seat.worker)
     }
 
-    /// Tells the trainer of the requests that a worker took with it.
+    /// Gives the trainer back all the requests that were meant for a worker.
     pub fn unseat(&mut self, worker: WorkerId, end: &Ending, cx: &mut Context<'_>) {
         let Some(seat) = seat_of(&mut self.seats, worker) else { return };
         (seat.worker, seat.need, seat.recalled) = (None, None, false);
-        for (age, request) in std::mem::take(&mut seat.sent).into_iter().enumerate() {
+        let (sent, unsent) = (std::mem::take(&mut seat.sent), std::mem::take(&mut seat.unsent));
+        let mut blame = sent.front().map(|_| end.clone());
+        for request in sent.into_iter().chain(unsent.into_iter().map(|(request, _)| request)) {
             self.give(request.room);
-            self.reply(&request, Reply::Lost((age == 0).then(|| end.clone())), cx);
+            self.reply(&request, Reply::Lost(blame.take()), cx);
         }
     }
 
