@@ -241,7 +241,8 @@ fn a_program_that_vanishes_ends_the_stream_with_an_error() {
     let pids = workers(&daemon, 2);
     fs::remove_file(link).unwrap();
     pids.into_iter().for_each(|pid| kill(pid, Signal::SIGKILL).unwrap());
-    assert_has(&loader.next_epoch().last().unwrap().unwrap_err().to_string(), "workers");
+    let error = loader.next_epoch().last().unwrap().unwrap_err();
+    assert_has(&error.to_string(), "program cannot be run: No such file");
 }
 
 #[test]
