@@ -263,7 +263,8 @@ def test_a_loader_leaves_no_process_or_memory(serve, end, persistent):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to open a mapping")
 def test_rings_are_freed_though_a_later_template_has_them_mapped(dropin):
-    loop = iter(dropin(Made(lambda index: block(index, 1_000_000))))
+    # With one batch, no worker can still be writing to its slot.
+    loop = iter(dropin(Made(lambda index: block(index, 1_000_000), 1)))
     address = next(loop).data_ptr()
     [ring] = [ring for ring in rings() if address in ring]
     later = iter(dropin(Made(int)))

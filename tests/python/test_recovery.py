@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import ringfeed
-from harness import command, is_alive, numbered, own_workers, parent, wait_until
+from harness import command, is_alive, numbered, own_workers, parent, python, wait_until
 from streams import KINDS, epochs, gist, stream
 from torch_data import Made, Shuffled, assert_same, draws
 
@@ -190,6 +190,21 @@ def test_an_iterable_that_does_not_repeat_itself_is_an_error_after_a_crash(node)
     os.kill(own_workers(node.daemon, 1)[0], signal.SIGKILL)
     with pytest.raises(ringfeed.SampleError, match="Unseeded did not repeat"):
         list(loop)
+
+
+STUCK_ONCE = """
+forks = []
+os.register_at_fork(
+    before=lambda: forks.append(0), after_in_child=lambda: len(forks) > 1 or time.sleep(99)
+)
+spec = {**json.loads(sys.argv[1]), "ops": [{"op": "python", "fn": dict, "workers": 1}]}
+print(len(list(ringfeed.Loader(spec, socket=sys.argv[2]))))
+"""
+
+
+def test_a_template_that_deadlocks_in_its_fork_is_replaced(daemon, tmp_path):
+    with python(STUCK_ONCE, json.dumps(stream("fixed", tmp_path)), daemon.socket) as trainer:
+        assert trainer.stdout.read() == "21\n"
 
 
 def test_a_frozen_worker_of_the_daemons_is_replaced(node, tmp_path):

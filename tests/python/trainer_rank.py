@@ -1,5 +1,6 @@
 """One of the two processes that train for test_trainers.py. It reports to the working directory."""
 
+import faulthandler
 import json
 import os
 from pathlib import Path
@@ -23,6 +24,8 @@ def counting(run, socket=None):
 
 
 if __name__ == "__main__":
+    # If it hangs, the test's output says where.
+    faulthandler.dump_traceback_later(90)
     import with_accelerate
     import with_lightning
 

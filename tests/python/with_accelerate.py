@@ -62,7 +62,10 @@ def compare(settings, dataset, arguments):
         accelerator = accelerator_with(**settings)
         # Unless the generators are synced, the ranks now shuffle differently.
         torch.manual_seed(accelerator.process_index)
-        loader = prepare(accelerator, kind(dataset, num_workers=1, **arguments))
+        # torch's own workers can deadlock when they are forked beside gloo's threads.
+        alone = {"num_workers": 0, "persistent_workers": False}
+        options = {"num_workers": 1, **arguments, **(alone if kind is data.DataLoader else {})}
+        loader = prepare(accelerator, kind(dataset, **options))
         epochs = [loop(accelerator, loader), loop(accelerator, loader)]
         loader.set_epoch(7)
         rest = accelerator.skip_first_batches(loader, 1)
@@ -147,7 +150,7 @@ def with_the_trainer(kind, folder, checkpoint=None):
         num_train_epochs=2,
         per_device_train_batch_size=4,
         per_device_eval_batch_size=4,
-        dataloader_num_workers=1,
+        dataloader_num_workers=int(kind is not transformers.Trainer),
         learning_rate=0.01,
         save_steps=4,
         disable_tqdm=True,

@@ -16,6 +16,10 @@ from ringfeed import _template
 _GRACE = _template.GRACE + 2
 
 
+# Seconds that each forked template gets to come to life. The last gets as long as it takes.
+_FORK_PATIENCE = (3.0, 10.0)
+
+
 class Crew:
     """Keeps `seats` workers running for whichever daemon it was last told to serve."""
 
@@ -35,6 +39,16 @@ class Crew:
                 self._start(sponsor)
 
     def _start(self, sponsor: socket.socket) -> None:
+        # A fork deadlocks inside Python if another thread, such as one of gloo's, had its lock.
+        limits = _FORK_PATIENCE if self._context.get_start_method() == "fork" else ()
+        for limit in (*limits, None):
+            template, orders = self._launch(sponsor)
+            if _template.greet(orders, limit):
+                return
+            template.kill()
+            self.close()
+
+    def _launch(self, sponsor: socket.socket) -> tuple[BaseProcess, socket.socket]:
         self._orders, orders = socket.socketpair()
         with orders:
             args = sponsor, orders, self._orders, self._seats, self._work
@@ -43,6 +57,7 @@ class Crew:
             )
             template.start()
         self._finalizer = weakref.finalize(self, _dismiss, template, self._orders, os.getpid())
+        return template, self._orders
 
     def close(self) -> None:
         """Returns when the processes are gone."""

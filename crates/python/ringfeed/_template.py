@@ -57,6 +57,17 @@ _TAKEN = b"."
 _MAX_ANSWER = 1024
 
 
+def greet(orders: socket.socket, limit: float | None) -> bool:
+    """For the trainer: lets a new template go ahead, unless it shows no life within `limit`."""
+    if limit is not None and not connection.wait([orders], limit):
+        return False
+    # One that has ended is found out by its link.
+    with contextlib.suppress(OSError):
+        orders.recv(1)
+        orders.send(_TAKEN, socket.MSG_NOSIGNAL)
+    return True
+
+
 def offer(orders: socket.socket, sponsor: socket.socket) -> bool:
     """For the trainer: hands over a new link, and returns whether a template has taken it."""
     answer = b""
@@ -80,7 +91,10 @@ def main(
     # Ctrl-C reaches the whole group, and it is for the trainer to say what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        _serve(link.detach(), orders, seats, work)
+        # Until the answer comes, the trainer may give the link to another.
+        orders.send(_TAKEN)
+        if orders.recv(1):
+            _serve(link.detach(), orders, seats, work)
     except OSError as error:
         if error.errno != errno.EMFILE:
             raise
