@@ -154,7 +154,8 @@ pub fn plan(spec: &StreamSpec, rank: Rank, epoch: u64, mark: Mark) {
     let blob = outline::write(&Order::of(LEN.into()), Some(&table), Default::default(), &[]);
     let outline = Outline::read(Arc::new(blob)).expect("it was just written");
     let (len, classes, warnings) = (LEN.into(), Vec::new(), Vec::new());
-    let description = Description { len, fields, filters: false, classes, warnings };
+    let description =
+        Description { len, fields, filters: false, classes, warnings, lookahead: (false, 0) };
     let planning = Planning::new(spec, &description, keys.key, outline, rank);
     let mut plan = planning.epoch(epoch, mark);
     let mut windows = plan.windows();

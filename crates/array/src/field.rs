@@ -14,6 +14,8 @@ pub enum FieldKind {
     Bytes,
     /// Bytes that are UTF-8, and reach Python as a `str`.
     Text,
+    /// Text that is one JSON value, and reaches Python as what `json.loads` makes of it.
+    Json,
 }
 
 /// One named part of every sample of a source.
@@ -49,6 +51,12 @@ impl Field {
     /// A UTF-8 string of any length.
     pub fn text(name: impl Into<String>) -> Field {
         Field { kind: FieldKind::Text, ..Field::bytes(name) }
+    }
+
+    /// One JSON value, as text.
+    #[doc(hidden)]
+    pub fn json(name: impl Into<String>) -> Field {
+        Field { kind: FieldKind::Json, ..Field::bytes(name) }
     }
 
     pub fn is_fixed(&self) -> bool {

@@ -1,7 +1,8 @@
 //! A digest that tells one dataset from another, cheaply and wherever it lies.
 //!
 //! It covers each source's length and fields, a folder's file names, and a few samples as they are
-//! before the ops. Saved states hold it, so it must come out the same in every release.
+//! before the ops, or for shards each file's size and ends. It also covers a tokenizer's file, and
+//! the blocks where a source chooses to be shuffled by them. Saved states hold it, so it must come out the same in every release.
 
 use ringfeed_array::index::byte_size;
 use ringfeed_plan::Digest;
@@ -9,7 +10,8 @@ use ringfeed_protocol::outline::Digests;
 use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_source::{Field, Index, Rows, SampleError, Source, outward};
 
-use crate::sources;
+use crate::ops;
+use crate::sources::{self, Builtin};
 
 /// The most samples that are read, and the bytes after which no further one is.
 const PROBES: u64 = 32;
@@ -20,13 +22,13 @@ const MAX_FIELD: usize = 128 << 20;
 
 const TRIES: usize = 3;
 
-pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<Digests, SpecError> {
+pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Builtin) -> Result<Digests, SpecError> {
     let (mut digest, mut files) = (Digest::default(), Digest::default());
     outward(source, &mut |bytes| digest.bytes(bytes));
     let mut parts = vec![(recipe.source().table()?, index.clone())];
     while let Some((table, index)) = parts.pop() {
         let members = sources::members(&table, &index)?;
-        if table.require("kind")?.value == "image_folder" {
+        if table.require("kind")?.str()?.ends_with("_folder") {
             sources::file_names(&index).for_each(|name| digest.bytes(name));
         } else if members.is_empty() {
             // The index of arrays has each file's inode, size and time.
@@ -34,16 +36,26 @@ pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Source) -> Result<Dig
         }
         parts.extend(members);
     }
+    source.fingerprint(&mut digest);
+    // Data that moves into a bucket gets another default, and with that another order.
+    if recipe.shuffle_blocks().is_none() && source.shuffle_blocks() > 0 {
+        digest.word(source.shuffle_blocks());
+    }
+    let ops = ops::inputs::digest(recipe)?;
+    if ops != 0 {
+        digest.word(ops);
+    }
     let fields = source.fields().to_vec();
     let mut sample = Sample { rows: vec![Vec::new(); fields.len()], fields, read: 0 };
     for index in probes(source.len()) {
-        if sample.read < PROBE_BYTES && sample.fits() && sample.load(source, index) {
+        let is_due = source.is_probed(index) && sample.read < PROBE_BYTES && sample.fits();
+        if is_due && sample.load(source, index) {
             let mut named: Vec<_> = sample.fields.iter().zip(&sample.rows).collect();
             named.sort_by_key(|(field, _)| &field.name);
             named.iter().for_each(|(_, row)| digest.bytes(bytemuck::cast_slice(row)));
         }
     }
-    Ok(Digests { data: digest.0, files: files.0 })
+    Ok(Digests { data: digest.0, files: files.0, ops })
 }
 
 /// Spread evenly from the first sample to the last, in an order that any start of is spread too.

@@ -4,10 +4,12 @@
 
 mod buffer;
 mod digest;
+mod files;
 pub mod foreign;
 mod image;
 mod lengths;
 mod ops;
+mod progress;
 mod select;
 mod simd;
 mod sources;
@@ -19,6 +21,8 @@ pub use ops::{apply as apply_ops, python};
 use ringfeed_protocol::outline;
 use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_source::{Index, Source};
+use sources::gate::Gate;
+pub use sources::shards::{bad_files, tolerate_bad_files};
 
 /// Finds out what `recipe`'s source holds, and returns its [`outline`] followed by the source's own
 /// index. One worker does this, and all get the result.
@@ -32,7 +36,8 @@ fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order, outline::Digest
     // First, so that a slip in the views does not wait for a large folder to be listed.
     let views = select::Views::parse(&recipe.select())?;
     let own: Index = Arc::new(sources::index(recipe)?);
-    let mut source = sources::open(recipe, Arc::clone(&own))?;
+    let (table, gate) = (recipe.source().table()?, Gate::of(recipe));
+    let mut source = sources::open_table(&table, Arc::clone(&own), &gate)?;
     let order = views.order(&mut *source, sources::mix(recipe, &own)?)?;
     let order = outline::in_blocks(recipe, order, source.shuffle_blocks(), || source.blocks())?;
     let digest = digest::of(recipe, &own, &mut *source)?;
@@ -42,7 +47,8 @@ fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order, outline::Digest
 /// Opens `recipe`'s source, with its ops applied to every sample. Views do not change it: they only
 /// decide which of its samples are asked for.
 pub fn open(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError> {
-    ops::apply(recipe, open_source(recipe, index)?)
+    let source = ops::apply(recipe, open_source(recipe, index.clone())?)?;
+    ops::inputs::confirm(recipe, &index).map(|()| source)
 }
 
 /// Loads `samples` in this process, and returns the total time of each stage: "source" for reading

@@ -4,6 +4,7 @@ mod error;
 mod rows;
 pub mod sequential;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use error::SampleError;
@@ -50,6 +51,22 @@ pub trait Source {
         0
     }
 
+    /// Which of the samples that come soon it wants to [`expect`](Source::expect).
+    #[doc(hidden)]
+    fn lookahead(&self) -> Lookahead {
+        Lookahead::default()
+    }
+
+    /// Some worker will probably be asked for these samples soon. It must return at once.
+    #[doc(hidden)]
+    fn expect(&mut self, _indices: &[u64]) {}
+
+    /// The file that a sample is listed in, at which the paths in it start.
+    #[doc(hidden)]
+    fn origin(&self, _index: u64) -> Option<&Path> {
+        None
+    }
+
     /// Tells a source with random choices which epoch the next calls of `get_into` belong to.
     fn set_epoch(&mut self, _epoch: u64) {}
 
@@ -77,6 +94,16 @@ pub trait Source {
     fn warnings(&self) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// What a source gains from knowing beforehand.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lookahead {
+    /// Every sample, a few batches ahead.
+    pub each: bool,
+    /// A few samples of each block, a run of blocks ahead. This is a block's usual length, or 0.
+    pub block_rows: u64,
 }
 
 /// What one worker found out about a source, such as a folder's listing. All workers map the same

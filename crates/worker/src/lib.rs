@@ -132,6 +132,7 @@ impl Worker {
                     filters: source.filters(),
                     classes: source.classes().to_vec(),
                     warnings: source.warnings(),
+                    lookahead: (source.lookahead().each, source.lookahead().block_rows),
                 });
                 self.link.sender.send(&FromWorker::Described(stream, description))?;
                 self.link.sender.flush_all()?;
@@ -140,7 +141,15 @@ impl Worker {
                 let segment = Segment::map(&self.link.receiver.descriptor()?).map_err(cannot_map);
                 self.segments.insert(id, segment);
             }
-            ToWorker::Load(task) => self.tasks.push_back(task),
+            ToWorker::Load(mut task) => {
+                if !task.expected.is_empty()
+                    && let Ok(source) = find(&mut self.streams, task.stream)
+                {
+                    task.expected.retain(|&index| index < source.len());
+                    source.expect(&task.expected);
+                }
+                self.tasks.push_back(task);
+            }
             ToWorker::Forget(segment) => drop(self.segments.remove(&segment)),
             ToWorker::Close(stream) => drop(self.streams.remove(&stream)),
             ToWorker::Request { .. } | ToWorker::Room { .. } => {

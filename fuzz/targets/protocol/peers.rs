@@ -85,7 +85,8 @@ pub fn description(input: &mut Input<'_>, fields: &[Field]) -> Description {
         fields.truncate(input.below(4));
     }
     let (len, filters) = (input.number(), input.sometimes());
-    Description { len, fields, filters, classes: Vec::new(), warnings: Vec::new() }
+    let lookahead = (filters, len / 3);
+    Description { len, fields, filters, classes: Vec::new(), warnings: Vec::new(), lookahead }
 }
 
 pub fn outcome(input: &mut Input<'_>, task: &Task, fields: &[Field]) -> Outcome {

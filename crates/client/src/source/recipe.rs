@@ -33,7 +33,7 @@ pub fn index(recipe: &Recipe, source: &mut dyn Source, own: &[u8]) -> Result<Vec
     // No sample is read for it, since that could cost anything.
     let mut digest = Digest::default();
     ringfeed_source::outward(source, &mut |bytes| digest.bytes(bytes));
-    let digests = outline::Digests { data: digest.0, files: 0 };
+    let digests = outline::Digests { data: digest.0, ..Default::default() };
     #[cfg(feature = "ops")]
     if needs_feature(recipe)?.is_some() {
         return ringfeed_data::foreign::index(recipe, source, digests, own);

@@ -13,6 +13,7 @@ use ringfeed_protocol::spec::Recipe;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::measure;
+use crate::ops;
 use crate::sources::file::time_to_settle;
 use crate::sources::gate::Gate;
 use crate::sources::report::shown;
@@ -38,7 +39,7 @@ pub fn measured(
     let (spec, base, scope) = (recipe.source().value, gate.base(), gate.scope());
     let name =
         format!("{:032x}", xxh3_128(format!("{FORMAT} {spec} {ops} {base:?} {scope}").as_bytes()));
-    let (len, before) = (source.len() as usize, State::of(source, &gate));
+    let (len, before) = (source.len() as usize, State::of(recipe, source, &gate));
     let stored = folder.and_then(|folder| cache::read(&folder.join(&name)));
     let stored = stored.as_deref().and_then(|body| body.strip_prefix(&before.digest));
     if let Some(records) =
@@ -48,7 +49,7 @@ pub fn measured(
     }
     thread::sleep(before.settling.unwrap_or_default());
     let records = measure()?;
-    if State::of(source, &gate).digest != before.digest {
+    if State::of(recipe, source, &gate).digest != before.digest {
         return Err("the data changed while it was measured".into());
     }
     if let Some(folder) = folder.filter(|_| before.settling.is_some()) {
@@ -74,10 +75,12 @@ struct State {
 }
 
 impl State {
-    fn of(source: &dyn Builtin, gate: &Gate) -> State {
+    fn of(recipe: &Recipe, source: &dyn Builtin, gate: &Gate) -> State {
         let (mut hasher, mut settling) = (Xxh3::new(), Some(Duration::ZERO));
         // With the paths, these decide the labels.
         hasher.update(format!("{:?}", source.classes()).as_bytes());
+        hasher.update(&ops::inputs::digest(recipe).unwrap_or_default().to_le_bytes());
+        source.remote_objects(&mut |object| hasher.update(format!("{object:?}").as_bytes()));
         let mut flush = |paths: &mut Vec<PathBuf>| {
             let shares: Vec<_> = paths.chunks(SHARE).collect();
             let look = |share: &&[PathBuf]| {

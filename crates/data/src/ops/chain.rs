@@ -1,10 +1,11 @@
 //! A source with ops: loads a few samples at a time, and runs each step over them.
 
 use std::ops::Range;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ringfeed_array::{Field, FieldKind};
-use ringfeed_source::{Rows, SampleError, Source};
+use ringfeed_source::{Lookahead, Rows, SampleError, Source};
 
 use super::graph::{Graph, Step, Value, Work};
 use super::op::{Fault, Input, Op};
@@ -96,9 +97,9 @@ impl Chain {
         let given = given.filter(|store| !has_rows || store.direct.is_none());
         let made = self.steps.iter().filter(|_| !self.one_by_one);
         let size = |store: &Store| match store.field.kind {
-            FieldKind::Array => store.fixed_bytes.unwrap_or(PART_BYTES / self.next_len),
             // Encoded files gain nothing from company, and any of them may be huge.
-            _ => PART_BYTES,
+            FieldKind::Bytes => PART_BYTES,
+            _ => store.fixed_bytes.unwrap_or(PART_BYTES / self.next_len),
         };
         let sizes = given.chain(made.map(|step| &self.stores[step.output])).map(size);
         (PART_BYTES / sizes.fold(1, usize::saturating_add)).max(1)
@@ -264,6 +265,18 @@ impl Source for Chain {
 
     fn name(&self, index: u64) -> String {
         self.source.name(index)
+    }
+
+    fn lookahead(&self) -> Lookahead {
+        self.source.lookahead()
+    }
+
+    fn expect(&mut self, indices: &[u64]) {
+        self.source.expect(indices);
+    }
+
+    fn origin(&self, index: u64) -> Option<&Path> {
+        self.source.origin(index)
     }
 
     fn classes(&self) -> &[String] {

@@ -7,6 +7,7 @@ use ringfeed_protocol::spec::{Entry, SpecError, Table};
 
 use super::image_run::ImageRun;
 use super::op::Op;
+use crate::sources::gate::Gate;
 
 /// Where an image's channels lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub fn describe(Field { kind, dtype, shape, .. }: &Field) -> String {
             format!("{dtype} of shape [{}]", Vec::from_iter(shape.iter().map(extent)).join(", "))
         }
         FieldKind::Text => "text".into(),
+        FieldKind::Json => "nested data".into(),
         _ => "undecoded bytes".into(),
     }
 }
@@ -77,16 +79,20 @@ pub struct Graph {
     /// The fields of a sample so far, each with its value.
     pub fields: Vec<(String, usize)>,
     pub steps: Vec<Step>,
+    /// For the files that ops read.
+    #[allow(dead_code)]
+    pub gate: Gate,
     /// The name and the position of the op that is being added.
     op: (String, usize),
 }
 
 impl Graph {
-    pub fn new(fields: &[Field]) -> Graph {
+    pub fn new(fields: &[Field], gate: Gate) -> Graph {
         Graph {
             values: fields.iter().map(|f| Value { field: f.clone(), layout: None }).collect(),
             fields: fields.iter().map(|field| field.name.clone()).zip(0..).collect(),
             steps: Vec::new(),
+            gate,
             op: Default::default(),
         }
     }

@@ -14,6 +14,7 @@ mod filter;
 mod graph;
 mod image_keys;
 mod image_run;
+pub mod inputs;
 mod keep;
 mod normalize;
 mod op;
@@ -35,6 +36,8 @@ use graph::Graph;
 use ringfeed_protocol::spec::{Recipe, SpecError, Table};
 use ringfeed_source::{Field, Source};
 pub use trace::{Origin, Trace};
+
+use crate::sources::gate::Gate;
 
 type Add = fn(&Table<'_>, &mut Graph) -> Result<(), SpecError>;
 
@@ -118,7 +121,7 @@ fn chain(
 }
 
 fn graph(recipe: &Recipe, fields: &[Field], positions: Range<usize>) -> Result<Graph, SpecError> {
-    let mut graph = Graph::new(fields);
+    let mut graph = Graph::new(fields, Gate::of(recipe));
     for (position, entry) in positions.clone().zip(&recipe.ops().list()?[positions]) {
         let keys = entry.table()?;
         let name = keys.require("op")?;

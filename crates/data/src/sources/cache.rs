@@ -2,16 +2,19 @@
 
 #![allow(clippy::disallowed_methods, reason = "the paths are not a spec's")]
 
+use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use xxhash_rust::xxh3::xxh3_128;
 
 /// Writing a file removes those older than this, so that the cache does not grow for ever.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+const SWEEP_EVERY: Duration = Duration::from_secs(60 * 60);
 
 /// Where files of one kind are kept, if the user has a home.
 pub fn folder(kind: &str) -> Option<PathBuf> {
@@ -48,6 +51,14 @@ pub fn write(folder: &Path, name: &str, body: &[u8]) -> io::Result<()> {
 }
 
 fn remove_old(folder: &Path) {
+    // A source of many files writes many, and must not list the folder for each.
+    thread_local!(static LATEST: Cell<Option<(PathBuf, Instant)>> = const { Cell::new(None) });
+    let latest = LATEST.take().filter(|(own, time)| own == folder && time.elapsed() < SWEEP_EVERY);
+    let is_due = latest.is_none();
+    LATEST.set(latest.or_else(|| Some((folder.into(), Instant::now()))));
+    if !is_due {
+        return;
+    }
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let written = entry.metadata().and_then(|metadata| metadata.modified());
         if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LIFETIME)) {

@@ -4,6 +4,8 @@
 //! writes down what each sample is. `open` runs in every worker and believes the index, so that
 //! they all agree even if the data changes meanwhile.
 
+mod arrays;
+pub mod braces;
 pub mod cache;
 #[cfg(test)]
 mod changes;
@@ -11,35 +13,56 @@ pub mod file;
 mod folder;
 pub mod gate;
 mod join;
+pub mod junk;
 pub mod npy;
-mod order;
+pub mod order;
 mod packed;
 pub mod parallel;
-mod paths;
+pub mod paths;
 pub mod probe;
 mod ragged;
 pub mod report;
+pub mod shards;
 mod starts;
+mod tar;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
 mod tests;
 mod tokens;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use ringfeed_protocol::spec::{Recipe, SpecError, Table};
+use ringfeed_plan::Digest;
+use ringfeed_protocol::spec::{Entry, Recipe, SpecError, Table};
 use ringfeed_source::{Index, Source};
 use serde::{Serialize, de::DeserializeOwned};
 
+use self::arrays::{Arrays, Npz, Safetensors};
 pub use self::folder::file_names;
 use self::gate::Gate;
 pub use self::join::members;
+use crate::files::Object;
+
+/// The default of `max_file_size`.
+pub const DEFAULT_MAX_FILE_SIZE: u64 = 256 << 20;
 
 /// A source that knows its files, so that what is measured of it can be cached.
 pub trait Builtin: Source {
-    /// Visits every file that the samples come from.
+    /// Visits every local file that the samples come from.
     fn files(&self, visit: &mut dyn FnMut(&Path));
+
+    /// The same for those that are not local.
+    fn remote_objects(&self, _visit: &mut dyn FnMut(&Object)) {}
+
+    /// Feeds the data's digest what its index tells of the content, wherever that lies.
+    fn fingerprint(&self, _digest: &mut Digest) {}
+
+    /// Whether the digest may load a sample. A source with a fingerprint has no need of that.
+    fn is_probed(&self, _index: u64) -> bool {
+        true
+    }
 }
 
 type Opened = Result<Box<dyn Builtin>, SpecError>;
@@ -50,7 +73,12 @@ struct Kind {
     open: fn(&Table, Index, &Gate) -> Opened,
 }
 
+const fn sharded<F: shards::Format>() -> Kind {
+    Kind { index: shards::index::<F>, open: shards::open::<F> }
+}
+
 const KINDS: &[(&str, Kind)] = &[
+    ("audio_folder", Kind { index: folder::index, open: folder::open }),
     (
         "command",
         Kind { index: |table, _| Err(elsewhere(table)), open: |table, _, _| Err(elsewhere(table)) },
@@ -59,7 +87,10 @@ const KINDS: &[(&str, Kind)] = &[
     ("image_folder", Kind { index: folder::index, open: folder::open }),
     ("mix", Kind { index: join::mix, open: join::open }),
     ("npy", Kind { index: npy::index, open: npy::open }),
+    ("npz", sharded::<Arrays<Npz>>()),
     ("ragged", Kind { index: ragged::index, open: ragged::open }),
+    ("safetensors", sharded::<Arrays<Safetensors>>()),
+    ("tar", sharded::<tar::Tar>()),
     ("tokens", Kind { index: tokens::index, open: tokens::open }),
 ];
 
@@ -87,6 +118,26 @@ fn index_table(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
 
 pub fn open_table(table: &Table, index: Index, gate: &Gate) -> Opened {
     (table.require("kind")?.choice(KINDS)?.open)(table, index, gate)
+}
+
+/// The key `columns`, unless it is left out.
+fn columns(table: &Table) -> Result<Option<Vec<String>>, SpecError> {
+    table.maybe("columns", distinct_strings)
+}
+
+fn distinct_strings(entry: &Entry) -> Result<Vec<String>, SpecError> {
+    let (mut strings, mut seen) = (Vec::new(), BTreeSet::new());
+    for item in entry.list()? {
+        let string = item.str()?;
+        if !seen.insert(string) {
+            return Err(item.error(format!("{string:?} is in the list twice")));
+        }
+        strings.push(string.into());
+    }
+    if strings.is_empty() {
+        return Err(entry.error("the list is empty; leave the key out to get the default"));
+    }
+    Ok(strings)
 }
 
 /// Writes the part of an index that does not grow with the number of samples.

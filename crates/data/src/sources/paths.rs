@@ -1,4 +1,4 @@
-//! Turning a path, a glob or a list of them into the files that they name.
+//! Turning a path, a glob, a pattern with braces or a list of them into the files that they name.
 
 use std::ffi::OsString;
 use std::fs::FileType;
@@ -10,6 +10,7 @@ use ringfeed_protocol::spec::{Entry, Key, SpecError};
 use super::gate::{Gate, is_refusal, leads_nowhere};
 use super::order::natural;
 use super::report::shown;
+use super::{braces, parallel};
 
 /// A file or folder that a spec names.
 pub struct Named {
@@ -23,25 +24,49 @@ pub struct Named {
 /// What `entry` names: a list's items as written, and each glob's matches in natural order. The
 /// result is never empty.
 pub fn expand(entry: &Entry, gate: &Gate) -> Result<Vec<Named>, SpecError> {
+    let mut found = Vec::new();
+    for (item, written) in items(entry)? {
+        let paths = resolve(written, gate).map_err(|message| item.error(message))?;
+        let named = |(path, matched)| Named { path, key: item.key.clone(), matched };
+        found.extend(paths.into_iter().map(named));
+    }
+    Ok(found)
+}
+
+/// The one string that `entry` is, or those of its list.
+pub fn items<'a>(entry: &Entry<'a>) -> Result<Vec<(Entry<'a>, &'a str)>, SpecError> {
     let items = if entry.value.is_array() { entry.list()? } else { vec![entry.clone()] };
     if items.is_empty() {
         return Err(entry.error("the list is empty; give at least one path"));
     }
-    let mut found = Vec::new();
-    for item in items {
-        let written = item.value.as_str().filter(|text| !text.is_empty());
-        let written = written.ok_or_else(|| item.expected("a path or a glob"))?;
-        let (paths, matched) = resolve(written, gate).map_err(|message| item.error(message))?;
-        found.extend(paths.into_iter().map(|path| Named { path, key: item.key.clone(), matched }));
+    let with_text = |item: Entry<'a>| match item.value.as_str() {
+        Some(written) if !written.is_empty() => Ok((item, written)),
+        _ => Err(item.expected("a path or a glob")),
+    };
+    items.into_iter().map(with_text).collect()
+}
+
+/// The local paths that `written` names, each with whether a glob found it. Braces count only if
+/// no name has them.
+pub fn resolve(written: &str, gate: &Gate) -> Result<Vec<(PathBuf, bool)>, String> {
+    let marked = |(paths, matched): (Vec<_>, _)| paths.into_iter().map(move |path| (path, matched));
+    let why = match resolve_unbraced(written, gate) {
+        Ok(found) => return Ok(marked(found).collect()),
+        Err(why) => why,
+    };
+    let all = braces::expand(written)?;
+    if all == [written] {
+        return Err(why);
     }
-    Ok(found)
+    let found = parallel::try_map(&all, |written| resolve_unbraced(written, gate))?;
+    Ok(found.into_iter().flat_map(marked).collect())
 }
 
 fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
-fn resolve(written: &str, gate: &Gate) -> Result<(Vec<PathBuf>, bool), String> {
+fn resolve_unbraced(written: &str, gate: &Gate) -> Result<(Vec<PathBuf>, bool), String> {
     let path: PathBuf = gate.base().join(written).components().collect();
     match gate.exists(&path) {
         Ok(true) => return Ok((vec![path], false)),

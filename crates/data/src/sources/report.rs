@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use ringfeed_protocol::printable;
 use serde::{Deserialize, Serialize};
 
+use crate::files::is_url;
+
 /// `name` as text. Bytes that are not UTF-8 become `\xNN`, so that two such names stay apart.
 pub fn text(name: &OsStr) -> String {
     let mut out = String::new();
@@ -18,9 +20,18 @@ pub fn text(name: &OsStr) -> String {
     out
 }
 
-/// `path` as it may appear in a message.
+/// `path` as it may appear in a message. A URL loses its password and its query, which may be a
+/// signature.
 pub fn shown(path: impl AsRef<OsStr>) -> String {
-    printable(&text(path.as_ref()))
+    let text = text(path.as_ref());
+    let Some((scheme, rest)) = text.split_once("://").filter(|_| is_url(&text)) else {
+        return printable(&text);
+    };
+    // In a bucket's key, a question mark is a glob.
+    let is_query = |&(_, query): &(&str, &str)| scheme != "s3" || query.contains('=');
+    let rest = rest.split_once('?').filter(is_query).map_or(rest, |(rest, _)| rest);
+    let host = rest.find('/').unwrap_or(rest.len());
+    printable(&format!("{scheme}://{}", &rest[rest[..host].rfind('@').map_or(0, |at| at + 1)..]))
 }
 
 /// A count of files with the names of the first few, so that a million make one line.

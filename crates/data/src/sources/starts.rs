@@ -17,6 +17,11 @@ impl Starts {
         self.0[self.0.len() - 1]
     }
 
+    #[inline]
+    pub fn start(&self, part: usize) -> u64 {
+        self.0[part]
+    }
+
     pub fn lens(&self) -> Vec<u64> {
         self.0.windows(2).map(|pair| pair[1] - pair[0]).collect()
     }

@@ -60,6 +60,9 @@ pub struct Description {
     pub classes: Vec<String>,
     /// Things that the user should know, such as files that were passed over.
     pub warnings: Vec<String>,
+    /// Whether workers want to hear beforehand of every sample, and the usual length of a block if
+    /// they want to hear of blocks.
+    pub lookahead: (bool, u64),
 }
 
 /// Why a trainer does not get a stream or a batch.

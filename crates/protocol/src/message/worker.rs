@@ -46,6 +46,8 @@ pub struct Task {
     pub samples: Vec<u64>,
     /// How often each has come before in this epoch; empty if none has.
     pub occurrences: Vec<u64>,
+    /// Samples that will probably be in later tasks, of any worker.
+    pub expected: Vec<u64>,
     pub segment: SegmentId,
     /// For each field with a fixed shape, where its rows go, one after another. Empty for others.
     pub columns: Vec<Range<usize>>,

@@ -39,14 +39,14 @@ pub struct Digests {
     pub data: u64,
     /// Tells these very files from copies and later versions, where that is cheap.
     pub files: u64,
+    /// The part of `data` that is about the files that ops are made from.
+    pub ops: u64,
 }
 
 impl Outline {
     /// Reads the start of an index blob. The tables stay where they are.
     pub fn read(blob: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Option<Outline> {
-        let [order, layout, tables, digest, _] = sections(&blob)?;
-        let &[data, files] = (*blob).as_ref()[digest].as_chunks().0 else { return None };
-        let digests = Digests { data: u64::from_le_bytes(data), files: u64::from_le_bytes(files) };
+        let ([order, layout, tables, ..], digests) = (sections(&blob)?, digests(&blob)?);
         let order = Order::read(Arc::clone(&blob), order)?;
         let lengths = match layout.is_empty() {
             true => None,
@@ -68,7 +68,11 @@ pub fn write(
         &|out| order.write(out),
         &|out| lengths.iter().for_each(|table| table.write_layout(out)),
         &|out| lengths.iter().for_each(|table| table.write_tables(out)),
-        &|out| out.extend([digests.data, digests.files].map(u64::to_le_bytes).as_flattened()),
+        &|out| {
+            out.extend(
+                [digests.data, digests.files, digests.ops].map(u64::to_le_bytes).as_flattened(),
+            )
+        },
         &|out| out.extend_from_slice(source_index),
     ];
     let mut blob = vec![0; 2 * SECTIONS * WORD];
@@ -80,6 +84,13 @@ pub fn write(
     });
     blob[..2 * SECTIONS * WORD].copy_from_slice(bounds.as_flattened().as_flattened());
     blob
+}
+
+pub fn digests(blob: &Blob) -> Option<Digests> {
+    let [.., digests, _] = sections(blob)?;
+    let words: [_; 3] = (**blob).as_ref()[digests].as_chunks().0.try_into().ok()?;
+    let [data, files, ops] = words.map(u64::from_le_bytes);
+    Some(Digests { data, files, ops })
 }
 
 /// The source's own part of an index blob.

@@ -1,7 +1,7 @@
 use super::Extent::{Column, Fixed};
 use super::*;
 
-const DIGESTS: Digests = Digests { data: 7, files: 8 };
+const DIGESTS: Digests = Digests { data: 7, files: 8, ops: 9 };
 
 fn table() -> LengthTable {
     LengthTable {

@@ -13,8 +13,19 @@ use crate::outline::Outline;
 
 /// Keys that do not change the batches, or only say where the data lies.
 const STREAM_IGNORED: &[&str] = &["prefetch", "hang_seconds", "on_error", "max_errors"];
-const SOURCE_IGNORED: &[&str] =
-    &["path", "values", "offsets", "sizes", "max_file_size", "command", "args", "workers"];
+const SOURCE_IGNORED: &[&str] = &[
+    "path",
+    "values",
+    "offsets",
+    "sizes",
+    "max_file_size",
+    "command",
+    "args",
+    "workers",
+    "max_expansion",
+    "max_line_size",
+];
+const OP_IGNORED: &[&str] = &["tokenizer", "max_file_size"];
 const PYTHON_IGNORED: &[&str] = &["fn", "args", "workers", "deterministic"];
 
 /// To write one of these out is no difference.
@@ -148,6 +159,7 @@ fn strip(spec: &mut Value) {
     remove(spec, STREAM_IGNORED);
     spec.get_mut("batch").into_iter().for_each(|batch| remove(batch, &["lengths"]));
     spec.get_mut("source").into_iter().for_each(strip_source);
+    items(spec, "ops").for_each(|op| remove(op, OP_IGNORED));
     items(spec, "ops").filter(|op| op["op"] == "python").for_each(|op| remove(op, PYTHON_IGNORED));
 }
 

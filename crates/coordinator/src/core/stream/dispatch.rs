@@ -76,7 +76,9 @@ impl Stream {
         load.running += 1;
         let (stream, epoch, estimate) = (self.id, load.epoch, self.cost.nanos(samples.len()));
         self.used_nanos = self.used_nanos.saturating_add(estimate);
-        let task = Task { stream, epoch, samples, occurrences, segment, columns, heap, target };
+        let expected = self.scout.take(cx.workers);
+        let task =
+            Task { stream, epoch, samples, occurrences, expected, segment, columns, heap, target };
         Next::Task(task, Ticket { stream, estimate, load: load.serial, part, room, may_skip })
     }
 

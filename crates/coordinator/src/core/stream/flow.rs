@@ -51,6 +51,9 @@ impl Stream {
             || self.admit(&mut fuel, cx)
             || self.read_ahead(cx)
         {}
+        if let Some((epoch, position)) = self.planner.reached.take() {
+            self.scout.reached(&self.planner.planning.order, epoch, position);
+        }
         if fuel == 0 { Life::Busy } else { Life::GoesOn }
     }
 
@@ -122,6 +125,7 @@ impl Stream {
             return false;
         }
         let Some((epoch, picks)) = self.planner.next_window() else { return false };
+        self.scout.loading(&picks);
         self.loads.push_back(Load::new(self.serial, epoch, picks, None));
         self.serial += 1;
         true
@@ -137,7 +141,9 @@ impl Stream {
     }
 
     fn start_loading(&mut self, batch: Batch) {
-        self.loads.push_back(self.load_of(self.serial, batch));
+        let load = self.load_of(self.serial, batch);
+        self.scout.loading(&load.picks);
+        self.loads.push_back(load);
         self.serial += 1;
     }
 

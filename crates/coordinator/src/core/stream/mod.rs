@@ -10,6 +10,7 @@ mod load;
 mod planner;
 mod relay;
 mod rings;
+mod scout;
 mod slots;
 
 use std::collections::VecDeque;
@@ -38,6 +39,7 @@ pub use load::Ticket;
 use planner::{Planner, Yield};
 pub use relay::Relay;
 use rings::{Ring, Rings};
+use scout::Scout;
 use slots::Slots;
 
 /// What a stream may use of the rest of the core.
@@ -83,6 +85,7 @@ pub struct Stream {
     id: StreamId,
     pub path: Path,
     planner: Planner,
+    scout: Scout,
     layout: Layout,
     prefetch: Option<usize>,
     pub hang_limit: Duration,
@@ -186,6 +189,7 @@ impl Stream {
             id,
             path,
             planner: Planner::new(planning),
+            scout: Scout::new(description, spec.recipe.shuffle_blocks()),
             layout,
             prefetch: spec.prefetch,
             hang_limit: spec.hang_limit,
@@ -247,6 +251,7 @@ impl Stream {
         self.abandoned.extend(self.loads.drain(..));
         self.abandoned_batches.extend(self.finishing.drain(..).chain(self.unplaced.take()));
         self.planner.seek(epoch, from);
+        self.scout.reset();
     }
 
     pub fn grown(&mut self, segment: SegmentId, result: Result<(), String>, cx: &mut Context<'_>) {

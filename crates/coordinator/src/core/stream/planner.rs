@@ -45,6 +45,8 @@ pub struct Planner {
     plan: Plan,
     /// The epoch being read, which is this one or the next, and its unread windows.
     reading: (u64, Windows),
+    /// The epoch and the end of the latest window that was read, until someone takes it.
+    pub reached: Option<(u64, u64)>,
     /// After the latest item, and how many more chunks the trainer has had already.
     progress: Progress,
     had: u64,
@@ -86,6 +88,7 @@ impl Planner {
             step: 0,
             plan,
             reading: (0, windows),
+            reached: None,
             progress: Progress::default(),
             had: 0,
             failures: [].into(),
@@ -152,6 +155,7 @@ impl Planner {
                 }
                 let positions = if *fuel > 0 { self.reading.1.next()? } else { return None };
                 *fuel = fuel.saturating_sub((positions.end - positions.start).max(1) as usize);
+                self.reached = Some((epoch, positions.end));
                 plan.feed(self.planning.window(epoch, positions));
             },
         };
@@ -245,7 +249,9 @@ impl Planner {
             self.reading = (next, plan(&self.planning, next, Mark::default()).1);
             positions = self.reading.1.next();
         }
-        Some((self.reading.0, self.planning.picks(self.reading.0, positions?)))
+        let (epoch, positions) = (self.reading.0, positions?);
+        self.reached = Some((epoch, positions.end));
+        Some((epoch, self.planning.picks(epoch, positions)))
     }
 
     /// Feeds the plan a window that has been loaded, after `pop` gave nothing.

@@ -192,7 +192,14 @@ fn a_length_table_that_disagrees_with_the_fields_is_refused() {
         )));
         let fields = vec![Field::array("x", DType::U8, shape.into())];
         let (classes, warnings) = Default::default();
-        let mut description = Description { len: 4, fields, filters: false, classes, warnings };
+        let mut description = Description {
+            len: 4,
+            fields,
+            filters: false,
+            classes,
+            warnings,
+            lookahead: (false, 0),
+        };
         let (id, budget) = (StreamId(0), Budget::new(1 << 20));
         Stream::new(id, &spec, Rank::ALONE, &mut description, outline.unwrap(), &budget).is_err()
     };

@@ -193,6 +193,7 @@ impl World {
                         filters: false,
                         classes: vec![],
                         warnings: vec![],
+                        lookahead: (false, 0),
                     }),
                 )
             }

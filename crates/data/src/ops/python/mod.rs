@@ -83,9 +83,10 @@ pub fn open(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError>
         let found = serde_json::from_slice(&rest[len..]).ok()?;
         Some((std::sync::Arc::new(Start { whole: tail, len }), found))
     };
-    let parts = outline::source_index(index).and_then(split);
+    let parts = outline::source_index(index.clone()).and_then(split);
     let (own, found) = parts.ok_or_else(|| recipe.source().error("the index is damaged"))?;
-    reopen(recipe, sources::open(recipe, own)?, &found)
+    let source = reopen(recipe, sources::open(recipe, own)?, &found)?;
+    super::inputs::confirm(recipe, &index).map(|()| source)
 }
 
 /// The first `len` bytes of an index.

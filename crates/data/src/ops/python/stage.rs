@@ -1,9 +1,11 @@
 //! A source whose samples pass through a Python function, one at a time.
 
+use std::path::Path;
+
 use ringfeed_array::Field;
 use ringfeed_plan::Pick;
 use ringfeed_protocol::spec::{Entry, SpecError};
-use ringfeed_source::{Rows, SampleError, Source};
+use ringfeed_source::{Lookahead, Rows, SampleError, Source};
 
 use super::hook::{Call, Interpreter};
 use super::keys::Keys;
@@ -220,6 +222,18 @@ impl Source for Stage {
 
     fn name(&self, index: u64) -> String {
         self.function.source.name(index)
+    }
+
+    fn lookahead(&self) -> Lookahead {
+        self.function.source.lookahead()
+    }
+
+    fn expect(&mut self, indices: &[u64]) {
+        self.function.source.expect(indices);
+    }
+
+    fn origin(&self, index: u64) -> Option<&Path> {
+        self.function.source.origin(index)
     }
 
     fn classes(&self) -> &[String] {

@@ -1,4 +1,5 @@
-//! The `image_folder` source: a folder for each class, and a sample for each image in it.
+//! The `image_folder` and `audio_folder` sources: a folder for each class, and a sample for each
+//! file in it.
 //!
 //! The index is a [`packed`] list: a [`Summary`], and then the files of each of its runs.
 
@@ -25,13 +26,36 @@ use super::gate::Gate;
 use super::order::sort_as_python;
 use super::paths::{self, Named};
 use super::report::{Tally, shown, text};
-use super::{packed, parallel};
+use super::{DEFAULT_MAX_FILE_SIZE, distinct_strings, junk, packed, parallel};
 
-/// The same as torchvision's, so that both find the same samples.
-const EXTENSIONS: &[&str] =
-    &[".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"];
+/// What a folder's files are.
+struct Medium {
+    field: &'static str,
+    /// What messages call one.
+    noun: &'static str,
+    extensions: &'static [&'static str],
+}
 
-const DEFAULT_MAX_FILE_SIZE: u64 = 256 << 20;
+/// The extensions are torchvision's, so that both find the same samples.
+const IMAGES: Medium = Medium {
+    field: "image",
+    noun: "image",
+    extensions: &[".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"],
+};
+
+const AUDIO: Medium = Medium {
+    field: "audio",
+    noun: "recording",
+    extensions: &[".wav", ".flac", ".mp3", ".ogg", ".oga"],
+};
+
+fn medium(table: &Table) -> &'static Medium {
+    if table.get("kind").is_some_and(|kind| kind.value == "audio_folder") {
+        &AUDIO
+    } else {
+        &IMAGES
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Summary {
@@ -65,21 +89,22 @@ pub(super) fn index_with_cache(
     let path = table.require("path")?;
     let listed = table.or("classes", None, |entry| distinct_strings(entry).map(Some))?;
     let max_file_size = table.or("max_file_size", DEFAULT_MAX_FILE_SIZE, Entry::size)?;
-    let standard = EXTENSIONS.iter().map(|&extension| extension.into()).collect();
+    let Medium { noun, extensions: standard, .. } = medium(table);
+    let standard = standard.iter().map(|&extension| extension.into()).collect();
     let filter = Filter {
         extensions: table.or("extensions", standard, extensions)?,
         classes: listed.clone().map(BTreeSet::from_iter),
     };
 
     let (mut found, mut notes, mut warnings) = (Vec::new(), Notes::default(), Vec::new());
-    let roots = roots(&path, gate, &mut notes)?;
+    let roots = roots(&path, noun, gate, &mut notes)?;
     for root in &roots {
         let listing = cache::listing(&root.path, &filter, gate, cache, &mut warnings);
         let listing = listing.map_err(|message| root.key.error(message))?;
         if listing.classes.iter().all(|class| class.len() == 0) {
             let wanted = filter.extensions.join(" ");
-            let lead = format!("found no image ({wanted}) in {}", shown(&root.path));
-            let lines: Vec<_> = [lead].into_iter().chain(listing.notes.lines()).collect();
+            let lead = format!("found no {noun} ({wanted}) in {}", shown(&root.path));
+            let lines: Vec<_> = [lead].into_iter().chain(listing.notes.lines(noun)).collect();
             return Err(root.key.error(lines.join("; ")));
         }
         found.extend(listing.classes);
@@ -100,7 +125,7 @@ pub(super) fn index_with_cache(
         notes.add(Note::EmptyClass, name);
     }
     warnings.dedup();
-    warnings.extend(notes.lines());
+    warnings.extend(notes.lines(noun));
 
     let attached = edits::now();
     let summary = super::encode(&Summary { len, classes, runs, max_file_size, attached, warnings });
@@ -115,11 +140,16 @@ pub fn file_names(index: &ringfeed_source::Index) -> impl Iterator<Item = &[u8]>
 }
 
 /// The folders that `path` names. A glob may also match files and junk, which are passed over.
-fn roots(path: &Entry, gate: &Gate, notes: &mut Notes) -> Result<Vec<Named>, SpecError> {
+fn roots(
+    path: &Entry,
+    noun: &str,
+    gate: &Gate,
+    notes: &mut Notes,
+) -> Result<Vec<Named>, SpecError> {
     let (mut roots, mut others) = (Vec::new(), Tally::default());
     for named in paths::expand(path, gate)? {
         let is_file = gate.metadata(&named.path).is_ok_and(|found| found.is_file());
-        if named.matched && !is_file && named.path.file_name().is_some_and(walk::is_junk_folder) {
+        if named.matched && !is_file && named.path.file_name().is_some_and(junk::is_folder) {
             notes.add(Note::Junk, &named.path);
         } else if named.matched && is_file {
             notes.add(Note::OutsideClasses, &named.path);
@@ -127,7 +157,7 @@ fn roots(path: &Entry, gate: &Gate, notes: &mut Notes) -> Result<Vec<Named>, Spe
             let file = shown(&named.path);
             return Err(named
                 .key
-                .error(format!("{file} is a file; name the folder of the images")));
+                .error(format!("{file} is a file; name the folder of the {noun}s")));
         } else {
             roots.push(named);
             continue;
@@ -135,7 +165,7 @@ fn roots(path: &Entry, gate: &Gate, notes: &mut Notes) -> Result<Vec<Named>, Spe
         others.add(&named.path);
     }
     if roots.is_empty() {
-        return Err(path.error(format!("no folder of images matches, only {others}")));
+        return Err(path.error(format!("no folder of {noun}s matches, only {others}")));
     }
     Ok(roots)
 }
@@ -145,21 +175,6 @@ fn sorted_names(classes: &[Class]) -> Vec<String> {
     sort_as_python(&mut names, |name| name);
     names.dedup();
     names.into_iter().map(|name| text(name)).collect()
-}
-
-fn distinct_strings(entry: &Entry) -> Result<Vec<String>, SpecError> {
-    let (mut strings, mut seen) = (Vec::new(), BTreeSet::new());
-    for item in entry.list()? {
-        let string = item.str()?;
-        if !seen.insert(string) {
-            return Err(item.error(format!("{string:?} is in the list twice")));
-        }
-        strings.push(string.into());
-    }
-    if strings.is_empty() {
-        return Err(entry.error("the list is empty; leave the key out to get the default"));
-    }
-    Ok(strings)
 }
 
 fn extensions(entry: &Entry) -> Result<Vec<String>, SpecError> {

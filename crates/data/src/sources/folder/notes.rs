@@ -21,7 +21,7 @@ pub enum Note {
 }
 
 impl Note {
-    fn sentence(self, count: usize) -> String {
+    fn sentence(self, count: usize, noun: &str) -> String {
         let some =
             |one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
         let (files, links) = (some("file", "files"), some("link", "links"));
@@ -37,10 +37,11 @@ impl Note {
             Note::OutsideClasses => format!("passed over {files} outside the class folders"),
             Note::Unlisted => format!("passed over {} not in `classes`", some("folder", "folders")),
             Note::EmptyClass => {
-                format!("{} a label but no image", some("class has", "classes have"))
+                format!("{} a label but no {noun}", some("class has", "classes have"))
             }
             Note::BrokenSample => {
-                format!("{} to no file and will fail to load", some("image links", "images link"))
+                let links = some(&format!("{noun} links"), &format!("{noun}s link"));
+                format!("{links} to no file and will fail to load")
             }
         }
     }
@@ -58,8 +59,10 @@ impl Notes {
         other.0.into_iter().for_each(|(note, tally)| self.0.entry(note).or_default().merge(tally));
     }
 
-    /// One line for each kind of note.
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(note, tally)| format!("{}: {tally}", note.sentence(tally.count())))
+    /// One line for each kind of note. `noun` is what a sample is.
+    pub fn lines(&self, noun: &str) -> impl Iterator<Item = String> {
+        self.0
+            .iter()
+            .map(move |(note, tally)| format!("{}: {tally}", note.sentence(tally.count(), noun)))
     }
 }

@@ -16,23 +16,23 @@ use crate::sources::gate::Gate;
 use crate::sources::report::shown;
 use crate::sources::{Builtin, Opened, decode};
 
-const IMAGE: usize = 0;
+const FILE: usize = 0;
 const LABEL: usize = 1;
 
 pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let summary = decode(table, Packed::new((*index).as_ref()).get(0).unwrap_or_default())?;
-    let fields = [Field::bytes("image"), Field::fixed("label", DType::I64, &[])];
-    Ok(Box::new(ImageFolder { fields, summary, index, gate: gate.clone() }))
+    let fields = [Field::bytes(super::medium(table).field), Field::fixed("label", DType::I64, &[])];
+    Ok(Box::new(Folder { fields, summary, index, gate: gate.clone() }))
 }
 
-struct ImageFolder {
+struct Folder {
     fields: [Field; 2],
     summary: Summary,
     index: Index,
     gate: Gate,
 }
 
-impl ImageFolder {
+impl Folder {
     /// The path and the label of a sample.
     fn locate(&self, index: u64) -> (PathBuf, usize) {
         let section = self.summary.runs.partition_point(|run| run.start <= index);
@@ -66,7 +66,7 @@ impl ImageFolder {
                 "it has {size} bytes and the limit is {limit}; raise source.max_file_size"
             ))));
         }
-        let read = file.read_exact(rows.row(row, IMAGE, &[size as usize])?);
+        let read = file.read_exact(rows.row(row, FILE, &[size as usize])?);
         let after = Stamp::of(&file.metadata().map_err(|error| fail(&error))?);
         match after.change_since(&stamp) {
             Some(change) => {
@@ -77,13 +77,13 @@ impl ImageFolder {
     }
 }
 
-impl Builtin for ImageFolder {
+impl Builtin for Folder {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
         (0..self.len()).for_each(|index| visit(&self.locate(index).0));
     }
 }
 
-impl Source for ImageFolder {
+impl Source for Folder {
     fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -95,7 +95,7 @@ impl Source for ImageFolder {
     fn get_into(&mut self, indices: &[u64], rows: &mut dyn Rows) -> Result<(), SampleError> {
         for (row, &index) in indices.iter().enumerate() {
             let (path, label) = self.locate(index);
-            if rows.wants(IMAGE) {
+            if rows.wants(FILE) {
                 self.read(&path, row, rows)?;
             }
             rows.row(row, LABEL, &[])?.copy_from_slice(&(label as i64).to_ne_bytes());

@@ -12,23 +12,13 @@ use super::packed::{Packed, Packer};
 use super::parallel;
 use super::witness::Witnesses;
 use crate::sources::gate::{Gate, is_lasting, is_refusal, leads_nowhere};
+use crate::sources::junk;
 use crate::sources::order::sort_as_python;
 use crate::sources::report::{shown, text};
 
 /// The most ways in which one class may reach one folder. A few folders that all link to each
 /// other have billions.
 const MAX_VISITS: u32 = 1000;
-
-const JUNK_FOLDERS: &[&str] = &[
-    "__MACOSX",
-    "__pycache__",
-    "@eaDir",
-    "$RECYCLE.BIN",
-    "System Volume Information",
-    "lost+found",
-];
-
-const JUNK_FILES: &[&str] = &[".DS_Store", "Thumbs.db", "desktop.ini"];
 
 /// Which files and folders count.
 #[derive(serde::Serialize)]
@@ -50,14 +40,6 @@ impl Filter {
     fn lists(&self, name: &OsStr) -> bool {
         self.classes.as_ref().is_some_and(|classes| classes.contains(&text(name)))
     }
-}
-
-pub fn is_junk_folder(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(b".") || JUNK_FOLDERS.iter().any(|junk| name == *junk)
-}
-
-fn is_junk_file(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(b"._") || JUNK_FILES.iter().any(|junk| name == *junk)
 }
 
 #[derive(Debug, PartialEq)]
@@ -184,13 +166,13 @@ impl<'a> Walk<'a> {
         let mut entries = self.gate.entries(path).map_err(|error| unreadable(path, error))?;
         sort_as_python(&mut entries, |(name, _)| name);
         for (name, kind) in entries {
-            let is_image = self.filter.is_image(&name) && !is_junk_file(&name);
+            let is_image = self.filter.is_image(&name) && !junk::is_file(&name);
             if kind.is_file() && is_image {
                 images.push(name);
                 continue;
             }
             let child = path.join(&name);
-            let is_junk = is_junk_folder(&name) && !(is_root && self.filter.lists(&name));
+            let is_junk = junk::is_folder(&name) && !(is_root && self.filter.lists(&name));
             let is_image_link = is_image && kind.is_symlink();
             let is_unlisted = is_root && self.filter.classes.is_some() && !self.filter.lists(&name);
             let target = (kind.is_dir() || kind.is_symlink()).then(|| self.gate.metadata(&child));
@@ -226,7 +208,7 @@ impl<'a> Walk<'a> {
                     images.push(name);
                     Note::BrokenSample
                 }
-                _ if is_junk_file(&name) => Note::Junk,
+                _ if junk::is_file(&name) => Note::Junk,
                 None if kind.is_symlink() => Note::BrokenLink,
                 _ if kind.is_file() || kind.is_symlink() => Note::OtherExtension,
                 _ => Note::NotRegular,

@@ -3,11 +3,13 @@
 use std::iter::repeat_n;
 use std::path::Path;
 
+use ringfeed_plan::Digest;
 use ringfeed_protocol::spec::Table;
-use ringfeed_source::{Field, Index, Rows, SampleError, Source};
+use ringfeed_source::{Field, Index, Lookahead, Rows, SampleError, Source};
 
 use super::fields;
 use crate::buffer::Buffer;
+use crate::files::Object;
 use crate::sources::gate::Gate;
 use crate::sources::npy::MAX_ROWS;
 use crate::sources::probe::Probe;
@@ -211,6 +213,24 @@ impl Source for Joined {
         self.members[member].source.name(index)
     }
 
+    fn origin(&self, index: u64) -> Option<&Path> {
+        let (member, index) = self.starts.locate(index);
+        self.members[member].source.origin(index)
+    }
+
+    fn lookahead(&self) -> Lookahead {
+        let all = self.members.iter().map(|member| member.source.lookahead());
+        let block_rows = all.clone().map(|own| own.block_rows).filter(|&rows| rows > 0).min();
+        Lookahead { each: all.clone().any(|own| own.each), block_rows: block_rows.unwrap_or(0) }
+    }
+
+    fn expect(&mut self, indices: &[u64]) {
+        for &index in indices {
+            let (member, index) = self.starts.locate(index);
+            self.members[member].source.expect(&[index]);
+        }
+    }
+
     fn classes(&self) -> &[String] {
         &self.classes
     }
@@ -249,5 +269,18 @@ impl Source for Joined {
 impl Builtin for Joined {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
         self.members.iter().for_each(|member| member.source.files(visit));
+    }
+
+    fn remote_objects(&self, visit: &mut dyn FnMut(&Object)) {
+        self.members.iter().for_each(|member| member.source.remote_objects(visit));
+    }
+
+    fn fingerprint(&self, digest: &mut Digest) {
+        self.members.iter().for_each(|member| member.source.fingerprint(digest));
+    }
+
+    fn is_probed(&self, index: u64) -> bool {
+        let (member, index) = self.starts.locate(index);
+        self.members[member].source.is_probed(index)
     }
 }

@@ -1,5 +1,7 @@
 //! Bringing elements into the form that batches have: C order, native bytes, bools of 0 or 1.
 
+use std::io::{self, Write};
+
 use ringfeed_array::DType;
 use smallvec::SmallVec;
 
@@ -8,6 +10,30 @@ use super::header::Header;
 /// The elements of a row that are gathered together. Each is a stream of reads of its own, and
 /// neighbouring rows share its cache lines and pages.
 const TILE: usize = 64;
+
+/// The bytes that are transposed at a time on their way to a file.
+const STRIP: usize = 1 << 20;
+
+/// Copies all the elements, `data`, into `out`, in the form that batches have.
+pub fn arrange(header: &Header, data: &[u8], out: &mut [u8]) {
+    match header.fortran && !out.is_empty() {
+        true => from_fortran(data, header, 0..header.rows as usize, out),
+        false => out.copy_from_slice(data),
+    }
+    finish(header, out);
+}
+
+/// Writes all the elements, `data`, of a Fortran-order array. They stay to be [finished](finish).
+pub fn write_in_c_order(header: &Header, data: &[u8], out: &mut dyn Write) -> io::Result<()> {
+    let rows = data.len().checked_div(header.row_bytes).unwrap_or(0);
+    let (step, mut strip) = (STRIP.div_ceil(header.row_bytes.max(1)), Vec::new());
+    (0..rows).step_by(step).try_for_each(|first| {
+        let rows = first..rows.min(first + step);
+        strip.resize(rows.len() * header.row_bytes, 0);
+        from_fortran(data, header, rows, &mut strip);
+        out.write_all(&strip)
+    })
+}
 
 /// Copies `rows` of a Fortran-order array into `out`, in C order.
 pub fn from_fortran(

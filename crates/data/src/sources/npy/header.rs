@@ -13,7 +13,7 @@ const MAX_TEXT: usize = 1 << 20;
 
 /// Other formats that turn up under this name, by their first bytes.
 const IMPOSTORS: &[(&[u8], &str)] = &[
-    (b"PK", "it is a zip archive such as an .npz; unpack it, and name the .npy files inside"),
+    (b"PK", "it is a zip archive such as an .npz; use kind = \"npz\" for that"),
     (b"version ", "it is a Git LFS pointer; run `git lfs pull` to fetch the data"),
     (b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
     (b"\x80", "it is a pickle; write the array with numpy.save"),
@@ -47,6 +47,17 @@ impl Header {
 
     /// Reads the header of a file of `size` bytes. An error speaks of the file as "it".
     pub fn read(file: impl Read, size: u64) -> Result<Header, String> {
+        let (header, shape) = Header::of_any_rank(file, size)?;
+        if shape.is_empty() {
+            return Err(
+                "it holds one number with no axes, and so no rows; reshape it to (1,)".into()
+            );
+        }
+        Ok(header)
+    }
+
+    /// The same, with the whole shape. An array with no axes counts as one row.
+    pub fn of_any_rank(file: impl Read, size: u64) -> Result<(Header, Vec<usize>), String> {
         let (text, start) = read_text(file)?;
         let header = literal::parse(&text)?;
         let invalid = |key| format!("its header has no valid '{key}'");
@@ -64,11 +75,7 @@ impl Header {
         };
         let shape =
             header.get("shape").and_then(Literal::extents).ok_or_else(|| invalid("shape"))?;
-        let Some((&rows, row_shape)) = shape.split_first() else {
-            return Err(
-                "it holds one number with no axes, and so no rows; reshape it to (1,)".into()
-            );
-        };
+        let (&rows, row_shape) = shape.split_first().unwrap_or((&1, &[]));
         if row_shape.len() > Field::MAX_RANK {
             let limit = Field::MAX_RANK + 1;
             return Err(format!(
@@ -89,7 +96,7 @@ impl Header {
         // With at most one long axis, both orders lay the elements out alike.
         let fortran = fortran && shape.iter().filter(|&&extent| extent > 1).count() > 1;
         let (rows, row_shape) = (rows as u64, row_shape.to_vec());
-        Ok(Header { dtype, rows, row_shape, row_bytes, swapped, fortran, start, end })
+        Ok((Header { dtype, rows, row_shape, row_bytes, swapped, fortran, start, end }, shape))
     }
 }
 

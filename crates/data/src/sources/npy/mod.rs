@@ -21,6 +21,7 @@ use ringfeed_source::{Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
 pub use self::column::{Column, Span};
+pub use self::convert::{arrange, finish, write_in_c_order};
 pub use self::header::Header;
 pub use self::integers::Integers;
 pub use self::readahead::memory;
@@ -144,6 +145,13 @@ pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
             .map_err(|error| table.key.child("fields").child(&name).error(error))
     });
     Ok(Box::new(Npy { len, fields, columns: columns.collect::<Result<_, _>>()?, overlong }))
+}
+
+/// Reads arrays that lie inside other files.
+pub fn reader(arrays: Vec<Array>, gate: &Gate) -> Result<Box<dyn Source>, SampleError> {
+    let (len, fields) = (arrays[0].rows, arrays.iter().map(Array::field).collect());
+    let columns = arrays.into_iter().map(|array| Column::open(array.parts, gate));
+    Ok(Box::new(Npy { len, fields, columns: columns.collect::<Result<_, _>>()?, overlong: None }))
 }
 
 struct Npy {

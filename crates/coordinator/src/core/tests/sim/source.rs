@@ -110,6 +110,7 @@ impl Source {
             filters: self.flaws.contains(&Flaw::Filtered),
             classes: Vec::new(),
             warnings: Vec::new(),
+            lookahead: (self.len() % 2 == 0, self.len() % 5),
         }
     }
 

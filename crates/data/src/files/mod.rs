@@ -1,0 +1,159 @@
+//! Reading files wherever they lie: on a disk, in a bucket or on a web server.
+//!
+//! A URL travels as a path, and [`is_url`] tells the two apart. An [`Object`] is one version of a
+//! file, and reading any other version through it is an error.
+
+pub mod ahead;
+pub mod disk;
+mod find;
+mod per_process;
+mod reader;
+mod remote;
+pub mod wrapping;
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use ringfeed_source::SampleError;
+use serde::{Deserialize, Serialize};
+
+pub use self::find::find;
+pub use self::reader::{Cursor, File};
+use crate::sources::file::Stamp;
+use crate::sources::gate::Gate;
+use crate::sources::report::shown;
+
+/// A file as it was when the trainer attached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Object {
+    pub path: OsString,
+    pub size: u64,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Version {
+    Local(Stamp),
+    /// What the server says of it. The time is in milliseconds since 1970.
+    Remote {
+        etag: Option<String>,
+        modified: i64,
+    },
+}
+
+impl Object {
+    /// The file at `path` as it is now.
+    pub fn at(path: &Path, gate: &Gate) -> io::Result<Object> {
+        if is_url(path) {
+            return remote::head(path, gate);
+        }
+        let stamp = Stamp::of(&gate.open(path)?.1);
+        Ok(Object { path: path.into(), size: stamp.size, version: Version::Local(stamp) })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.version, Version::Remote { .. })
+    }
+
+    /// An error if a local file is no longer this version. A server checks that with each request.
+    pub fn check(&self, gate: &Gate) -> io::Result<()> {
+        let Version::Local(stamp) = &self.version else { return Ok(()) };
+        let change = gate.change(self.path.as_ref(), stamp).map_err(removed)?;
+        change.map_or(Ok(()), |change| Err(changed(change)))
+    }
+
+    /// Starts fetching `bytes` of a remote object, which will be read soon.
+    pub fn expect(&self, bytes: std::ops::Range<u64>) {
+        if self.is_remote() {
+            remote::expect(self, bytes);
+        }
+    }
+}
+
+impl Display for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&shown(&self.path))
+    }
+}
+
+/// Whether `path` starts with a scheme, such as `s3://`.
+pub fn is_url(path: impl AsRef<OsStr>) -> bool {
+    let bytes = path.as_ref().as_encoded_bytes();
+    let scheme = bytes.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    scheme > 0 && bytes[scheme..].starts_with(b"://")
+}
+
+/// The URL that `written` is, or the path that it means from `base`.
+pub fn from_base(base: &Path, written: &str) -> PathBuf {
+    if is_url(written) { written.into() } else { base.join(written) }
+}
+
+fn changed(change: &str) -> io::Error {
+    io::Error::other(format!(
+        "the file was {change} after the loader attached; make a new loader to read it"
+    ))
+}
+
+fn removed(error: io::Error) -> io::Error {
+    if error.kind() == ErrorKind::NotFound { changed("removed") } else { error }
+}
+
+/// The most bytes that a file may have, and the key that raises that.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub bytes: u64,
+    pub key: Option<&'static str>,
+}
+
+impl Limit {
+    pub fn admit(self, size: u64) -> Result<usize, String> {
+        let Limit { bytes, key } = self;
+        let fitting = usize::try_from(size).ok().filter(|_| size <= bytes);
+        fitting.ok_or_else(|| {
+            let mend = key.map(|key| format!("; raise {key}")).unwrap_or_default();
+            format!("it has {size} bytes and the limit is {bytes}{mend}")
+        })
+    }
+}
+
+/// Reads all of a file that no index knows, into the `room` that is given for its size.
+pub fn read_whole<'a>(
+    path: &Path,
+    gate: &Gate,
+    limit: Limit,
+    room: impl FnOnce(usize) -> Result<&'a mut [u8], SampleError>,
+) -> Result<(), SampleError> {
+    let say = |why: &dyn Display| format!("cannot read {}: {why}", shown(path));
+    let fail = |error: io::Error| SampleError::io(say(&error));
+    let (mut file, metadata) =
+        if is_url(path) { remote::whole(path, gate, limit) } else { gate.open(path) }.map_err(
+            |error| match error.kind() {
+                ErrorKind::FileTooLarge => SampleError::new(say(&error)),
+                _ => fail(error),
+            },
+        )?;
+    let size = limit.admit(metadata.len()).map_err(|why| SampleError::new(say(&why)))?;
+    let read = file.read_exact(room(size)?);
+    match Stamp::of(&file.metadata().map_err(fail)?).change_since(&Stamp::of(&metadata)) {
+        Some(change) => Err(SampleError::io(say(&format_args!(
+            "the file was {change} while it was being read"
+        )))),
+        None => read.map_err(fail),
+    }
+}
+
+/// Starts fetching what [`read_whole`] will soon be asked for, if it is remote.
+#[allow(dead_code)]
+pub fn expect_whole(path: &Path, gate: &Gate, limit: Limit) {
+    if is_url(path) {
+        remote::expect_whole(path, gate, limit);
+    }
+}
+
+#[test]
+fn only_a_scheme_makes_a_url() {
+    assert!(["s3://b/k", "https://h"].iter().all(is_url));
+    assert!(!["/data/s3://b", "://b", "s3:/b", "a b://c"].iter().any(is_url));
+}
