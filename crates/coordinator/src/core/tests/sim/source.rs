@@ -110,7 +110,7 @@ impl Source {
             filters: self.flaws.contains(&Flaw::Filtered),
             classes: Vec::new(),
             warnings: Vec::new(),
-            lookahead: (self.len() % 2 == 0, self.len() % 5),
+            lookahead: (self.len().is_multiple_of(2), self.len() % 5),
         }
     }
 
