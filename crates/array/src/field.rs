@@ -18,6 +18,19 @@ pub enum FieldKind {
     Json,
 }
 
+impl FieldKind {
+    /// What a field of this kind holds, for messages.
+    #[doc(hidden)]
+    pub fn contents(self) -> &'static str {
+        match self {
+            FieldKind::Array => "numbers",
+            FieldKind::Bytes => "bytes",
+            FieldKind::Text => "text",
+            FieldKind::Json => "nested data",
+        }
+    }
+}
+
 /// One named part of every sample of a source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {

@@ -149,7 +149,8 @@ impl Batch {
         Ok(unsafe { ArrayViewD::from_shape_ptr(IxDyn(&column.shape), bytes.as_ptr().cast()) })
     }
 
-    /// The real rows of a field that holds bytes, such as undecoded images.
+    /// The real rows of a field that holds bytes, such as undecoded images. Text is UTF-8, and a
+    /// nested value is its JSON text, which may have `NaN` and `Infinity` as Python writes them.
     pub fn bytes(&self, name: &str) -> Result<Vec<&[u8]>, Error> {
         let (_, column) = self.find(name, Some(FieldKind::Bytes))?;
         let mut rest = self.data(column);
@@ -193,8 +194,9 @@ impl Batch {
             refuse(name, format!("is not in the batch, which has: {}", names.join(", ")))
         })?;
         match (self.outputs[at].field.kind, kind) {
-            (FieldKind::Bytes, Some(FieldKind::Array)) => Err(refuse(name, "holds bytes")),
-            (FieldKind::Text, Some(FieldKind::Array)) => Err(refuse(name, "holds text")),
+            (own, Some(FieldKind::Array)) if own != FieldKind::Array => {
+                Err(refuse(name, format!("holds {}", own.contents())))
+            }
             (FieldKind::Array, Some(FieldKind::Bytes)) => Err(refuse(name, "is an array")),
             _ => Ok((&self.outputs[at], &self.header.columns[at])),
         }

@@ -25,8 +25,8 @@ class Batch(MutableMapping[str, Any]):
     """One step's samples, by field name.
 
     An array is a view of shared memory. Its slot returns to the ring when the last view of it dies,
-    and until then only this process can change it. A field of bytes is a list. Masks, indices,
-    sources and lengths are arrays of the fields' framework, on their device.
+    and until then only this process can change it. A field of bytes, text or nested values is a
+    list. Masks, indices, sources and lengths are arrays of the fields' framework, on their device.
     """
 
     __slots__ = (
@@ -36,6 +36,7 @@ class Batch(MutableMapping[str, Any]):
         "_fields",
         "_forms",
         "_indices",
+        "_nested",
         "_rows",
         "_sources",
         "count",
@@ -60,6 +61,8 @@ class Batch(MutableMapping[str, Any]):
     _fields: dict[str, Any]
     _forms: dict[str, tuple[int, int, list[int] | None]]
     _indices: NDArray[np.int64]
+    _nested: tuple[list[Any], ...]
+    """The lists that the loader made for nested fields."""
     _rows: int
     _sources: NDArray[np.int64] | None
 
@@ -112,7 +115,7 @@ class Batch(MutableMapping[str, Any]):
     def token_mask(self, field: str) -> Any:
         """An array of the field's shape: true where an element is real, and false on padding."""
         if isinstance(self[field], list):
-            raise ValueError(f"{field!r} holds bytes, which are never padded")
+            raise ValueError(f"{field!r} is a list, which is never padded")
         shape, rows = tuple(self[field].shape), self._shapes(field).tolist()
         mask = _native.token_mask(self._forms[field][0], shape, rows).reshape(shape)
         return self._arrays.adopt("token_mask", mask)
@@ -122,13 +125,22 @@ class Batch(MutableMapping[str, Any]):
 
         With `non_blocking`, a copy to a GPU may still be running, and holds the slot until it ends.
         """
-        return self._with(*self._arrays.move(self._fields, device, non_blocking))
+        moved, arrays = self._arrays.move(self._movable(), device, non_blocking)
+        return self._with(self._fields | moved, arrays)
+
+    def _movable(self) -> dict[str, Any]:
+        """The fields that may hold arrays. To search nested values for one would take long."""
+        return {
+            name: value
+            for name, value in self._fields.items()
+            if not any(value is own for own in self._nested)
+        }
 
     def _with(self, fields: dict[str, Any], arrays: Arrays) -> Batch:
         """The same rows, with other values."""
         rows = self._forms, self._extents, self._indices, self._sources, self.count, self._rows
         step = self.epoch, self.step, self.last_chunk, self.step_elements
-        return assemble((fields, *rows, *step, arrays))
+        return assemble((fields, self._nested, rows, step, arrays))
 
     def _shapes(self, field: str) -> NDArray[np.int64]:
         """Each real row's shape before padding."""
@@ -182,18 +194,7 @@ def _outline(fields: dict[str, Any]) -> list[tuple[str, tuple[int, ...]]]:
 def assemble(parts: tuple[Any, ...]) -> Batch:
     """A batch of the parts that the extension module returns."""
     batch = _blank(Batch)
-    (
-        batch._fields,
-        batch._forms,
-        batch._extents,
-        batch._indices,
-        batch._sources,
-        batch.count,
-        batch._rows,
-        batch.epoch,
-        batch.step,
-        batch.last_chunk,
-        batch.step_elements,
-        batch._arrays,
-    ) = parts
+    batch._fields, batch._nested, rows, step, batch._arrays = parts
+    batch._forms, batch._extents, batch._indices, batch._sources, batch.count, batch._rows = rows
+    batch.epoch, batch.step, batch.last_chunk, batch.step_elements = step
     return batch

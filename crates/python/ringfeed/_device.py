@@ -249,8 +249,8 @@ class Peeking(Iterator[Batch]):
                 batch = next(self._epoch)
             finally:
                 self._copier.sweep()
-            self._latest = transfer or self._copier.start(batch._fields)
-            batch = batch._with(self._latest.hand_over(), self._arrays)
+            self._latest = transfer or self._copier.start(batch._movable())
+            batch = batch._with(batch._fields | self._latest.hand_over(), self._arrays)
             # A copy that fails now is tried again, and raises, at its own batch.
             with contextlib.suppress(Exception):
                 if (ahead := self._epoch.peek()) is not None:

@@ -94,6 +94,32 @@ def _plain_list(items: list[Any]) -> Any:
     return [item.tolist() if isinstance(item, np.ndarray) else item for item in items]
 
 
+def nested(value: Any, is_expected: bool) -> str | None:
+    """`value` as JSON, if no other kind of field can hold it, or if it `is_expected` to be nested
+    and is neither an array nor bytes."""
+    if isinstance(value, Mapping | list | tuple):
+        return _encode(value) if is_expected or _has_more_than_numbers(value) else None
+    return _encode(value) if is_expected and isinstance(value, str | int | float | None) else None
+
+
+def _has_more_than_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_more_than_numbers(item) for item in value)
+    return isinstance(value, Mapping | str | None)
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"JSON cannot hold the {type(value).__name__} in it")
+
+
+# Its escapes carry a lone surrogate too, which JSON can hold and UTF-8 cannot.
+_encode = json.JSONEncoder(separators=(",", ":"), default=_for_json).encode
+
+
 class _Digest:
     """A file that keeps only a hash of what is written to it."""
 

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use ringfeed::internal::{FieldKind, Merge, Output, RawColumn, real_elements};
 use ringfeed::{Batch, DType};
 use smallvec::SmallVec;
 
-use crate::errors::raise;
+use crate::errors::{SampleError, raise};
 use crate::{dlpack, rings};
 
 /// A field up to this size is copied if another is at least eight times as large, so that keeping a
@@ -36,8 +36,8 @@ pub struct Form {
 }
 
 pub struct Schema {
-    /// Each output's name, its dtype unless it holds bytes, and whether those are text.
-    outputs: Vec<(Py<PyString>, Option<Py<PyArrayDescr>>, bool)>,
+    /// Each output's name, its dtype unless it holds bytes, and its kind.
+    outputs: Vec<(Py<PyString>, Option<Py<PyArrayDescr>>, FieldKind)>,
     /// For each that holds samples: how they are merged, their rank, and their shape if it is fixed.
     forms: Py<PyDict>,
     form: Form,
@@ -114,7 +114,7 @@ impl Schema {
                 forms.set_item(&name, (merge, field.shape.len(), fixed))?;
             }
             let dtype = (field.kind == FieldKind::Array).then_some(dtype);
-            Ok((name.unbind(), dtype, field.kind == FieldKind::Text))
+            Ok((name.unbind(), dtype, field.kind))
         };
         Ok(Schema {
             outputs: outputs.iter().map(describe).collect::<PyResult<_>>()?,
@@ -123,8 +123,13 @@ impl Schema {
         })
     }
 
-    /// The arguments of `ringfeed._batch.assemble`.
-    pub fn convert<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Bound<'py, PyTuple>> {
+    /// The arguments of `ringfeed._batch.assemble`. One who peeks has no use for nested fields.
+    pub fn convert<'py>(
+        &self,
+        py: Python<'py>,
+        batch: Batch,
+        is_peek: bool,
+    ) -> PyResult<Bound<'py, PyTuple>> {
         let lease = Bound::new(py, Lease(Arc::new(batch)))?;
         let (batch, header) = (&lease.get().0, lease.get().0.header());
         let columns: SmallVec<[_; 8]> = batch.raw_columns().collect();
@@ -133,8 +138,8 @@ impl Schema {
         if let (Some(_), Some(segment)) = (&self.form.from_dlpack, batch.segment()) {
             rings::note(py, segment);
         }
-        let (fields, mut extents) = (PyDict::new(py), None);
-        for ((name, dtype, is_text), raw) in self.outputs.iter().zip(columns) {
+        let (fields, mut extents, mut nested) = (PyDict::new(py), None, Vec::new());
+        for ((name, dtype, kind), raw) in self.outputs.iter().zip(columns) {
             let value = match dtype {
                 // A batch's own numbers, such as `max_length_q`, are Python's.
                 Some(dtype) if raw.column.shape.is_empty() => {
@@ -152,10 +157,16 @@ impl Schema {
                         from_dlpack.bind(py).call1((capsule,))?
                     }
                 },
+                None if *kind == FieldKind::Json && is_peek => continue,
+                None if *kind == FieldKind::Json => {
+                    let values = nested_values(py, batch, name.to_str(py)?)?;
+                    nested.push(values.clone());
+                    values
+                }
                 None => {
                     let mut rows = batch.bytes(name.to_str(py)?).map_err(raise)?;
                     rows.resize(rows.len().max(header.rows), b"");
-                    let row = |row: &[u8]| match is_text {
+                    let row = |row: &[u8]| match *kind == FieldKind::Text {
                         true => PyString::from_bytes(py, row).map(Bound::into_any),
                         false => Ok(PyBytes::new(py, row).into_any()),
                     };
@@ -176,22 +187,26 @@ impl Schema {
         let indices = int64(py, batch.indices());
         let (epoch, last_chunk, step_elements) =
             (batch.epoch(), header.last_chunk, header.step_elements);
-        (
-            fields,
-            &self.forms,
-            extents,
-            indices,
-            sources,
-            count,
-            rows,
-            epoch,
-            step,
-            last_chunk,
-            step_elements,
-            &self.form.arrays,
-        )
-            .into_pyobject(py)
+        let rows = (&self.forms, extents, indices, sources, count, rows);
+        let step = (epoch, step, last_chunk, step_elements);
+        (fields, PyTuple::new(py, nested)?, rows, step, &self.form.arrays).into_pyobject(py)
     }
+}
+
+/// The list of a nested field: what `json.loads` makes of each row, and `None` for padding rows.
+fn nested_values<'py>(py: Python<'py>, batch: &Batch, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    let (loads, values) = (py.import("json")?.getattr("loads")?, PyList::empty(py));
+    for (text, sample) in batch.bytes(name).map_err(raise)?.into_iter().zip(batch.indices()) {
+        let value = PyString::from_bytes(py, text).and_then(|text| loads.call1((text,)));
+        values.append(value.map_err(|error| match error.is_instance_of::<PyException>(py) {
+            true => SampleError::new_err(format!(
+                "json.loads refuses the field {name:?} of sample {sample}: {error}"
+            )),
+            false => error,
+        })?)?;
+    }
+    (values.len()..batch.header().rows).try_for_each(|_| values.append(py.None()))?;
+    Ok(values.into_any())
 }
 
 fn int64<'py>(py: Python<'py>, values: &[impl bytemuck::Pod]) -> Bound<'py, PyArray1<i64>> {

@@ -212,7 +212,7 @@ impl Stream {
             let (next, warnings, approach) = polled;
             log(py, warnings)?;
             if let ControlFlow::Break(next) = next? {
-                return next.map(|batch| self.schema.convert(py, batch)).transpose();
+                return next.map(|batch| self.schema.convert(py, batch, false)).transpose();
             }
             py.check_signals()?;
             if let Some(approach) = approach {
@@ -227,11 +227,12 @@ impl Stream {
         }
     }
 
-    /// What `next` will return, if that is a batch and has come. The loop does not move.
+    /// What `next` will return, less its nested fields, if that is a batch and has come. The loop
+    /// does not move.
     fn peek<'py>(&self, py: Python<'py>, this: &Loop) -> PyResult<Option<Bound<'py, PyTuple>>> {
         let peek =
             |loader: &mut Loader| (loader.loop_number() == this.number).then(|| loader.peek());
-        self.with(py, peek)?.flatten().map(|batch| self.schema.convert(py, batch)).transpose()
+        self.with(py, peek)?.flatten().map(|batch| self.schema.convert(py, batch, true)).transpose()
     }
 
     fn set_epoch(&self, py: Python<'_>, epoch: u64) -> PyResult<()> {

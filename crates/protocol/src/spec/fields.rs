@@ -49,12 +49,11 @@ fn array(fields: &[Field], name: &str, at: &Key, treated: &str) -> Result<usize,
         let names = fields.iter().map(|field| field.name.as_str());
         return Err(at.error(format!("no such field; {}", suggest(name, names))));
     };
-    if fields[position].kind != FieldKind::Array {
-        return Err(
-            at.error(format!("the field \"{name}\" holds bytes, which are never {treated}"))
-        );
-    }
-    Ok(position)
+    let (contents, verb) = match fields[position].kind {
+        FieldKind::Array => return Ok(position),
+        kind => (kind.contents(), if kind == FieldKind::Bytes { "are" } else { "is" }),
+    };
+    Err(at.error(format!("the field \"{name}\" holds {contents}, which {verb} never {treated}")))
 }
 
 /// Refuses a field that is not a plain sequence.
@@ -212,7 +211,7 @@ fn token_ids(field: &Field) -> Result<(), SpecError> {
     }
     let found = match kind {
         FieldKind::Array => format!("{dtype} with {} axes", shape.len()),
-        _ => "bytes".into(),
+        _ => kind.contents().into(),
     };
     let why = format!("\"hf\" needs \"{name}\" to be integers with one axis, but it is {found}");
     Err(batch_key("format").error(why))

@@ -88,7 +88,7 @@ impl Host {
             return Ok(false);
         }
         if let Some(name) = call.output {
-            return self.converter.give(name, &returned, take).map(|()| true);
+            return self.converter.give(call, name, &returned, take).map(|()| true);
         }
         let sample = match returned.cast_exact::<PyDict>() {
             Ok(dict) => dict.items(),
@@ -114,7 +114,7 @@ impl Host {
             let name = name.filter(|name| !name.is_empty()).ok_or_else(|| {
                 format!("fn returned the key {key:?}; name each field with a string")
             })?;
-            self.converter.give(name, &value, take)?;
+            self.converter.give(call, name, &value, take)?;
         }
         Ok(true)
     }

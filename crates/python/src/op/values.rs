@@ -6,9 +6,10 @@ use std::ptr::null_mut;
 use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString};
 use ringfeed_array::{DType, Field, FieldKind, Number};
-use ringfeed_data::python::{Take, Value};
+use ringfeed_data::python::{Call, Take, Value};
 use ringfeed_source::SampleError;
 
 /// Why a call gave no sample.
@@ -35,14 +36,22 @@ pub struct Converter {
     dtypes: Vec<(DType, Py<PyArrayDescr>)>,
     /// `_python_op.plain`, for every value that is not of the commonest types.
     plain: Py<PyAny>,
+    /// `json.loads`, and `_python_op.nested` for the way back.
+    loads: Py<PyAny>,
+    nested: Py<PyAny>,
 }
 
 impl Converter {
     pub fn new(py: Python<'_>) -> PyResult<Converter> {
         // That module imports `ml_dtypes`, which teaches NumPy the name of bfloat16.
-        let plain = py.import("ringfeed._python_op")?.getattr("plain")?.unbind();
+        let module = py.import("ringfeed._python_op")?;
         let describe = |&dtype: &DType| Ok((dtype, PyArrayDescr::new(py, dtype.name())?.unbind()));
-        Ok(Converter { dtypes: DType::ALL.iter().map(describe).collect::<PyResult<_>>()?, plain })
+        Ok(Converter {
+            dtypes: DType::ALL.iter().map(describe).collect::<PyResult<_>>()?,
+            plain: module.getattr("plain")?.unbind(),
+            loads: py.import("json")?.getattr("loads")?.unbind(),
+            nested: module.getattr("nested")?.unbind(),
+        })
     }
 
     /// A copy, which the function may keep or change.
@@ -54,6 +63,9 @@ impl Converter {
         match field.kind {
             FieldKind::Array => {}
             FieldKind::Text => return Ok(PyString::from_bytes(py, bytes)?.into_any()),
+            FieldKind::Json => {
+                return self.loads.bind(py).call1((PyString::from_bytes(py, bytes)?,));
+            }
             _ => return Ok(PyBytes::new(py, bytes).into_any()),
         }
         let dtype = self.dtypes.iter().find(|(dtype, _)| *dtype == field.dtype);
@@ -82,17 +94,34 @@ impl Converter {
     /// Hands `value` to `take` as the field `name`.
     pub fn give(
         &self,
+        call: &Call<'_>,
         name: &str,
         value: &Bound<'_, PyAny>,
         take: Take<'_>,
     ) -> Result<(), Trouble> {
         let mut take = |value: Value<'_>| take(name, value).map_err(Trouble::Taken);
+        let refuse = |why: String| format!("\"{name}\" {why}");
+        if call.is_nested(name)
+            && let Some(text) = self.json(value, true).map_err(refuse)?
+        {
+            return take(Value::Json(&text));
+        }
         self.read(value, &mut take).unwrap_or_else(|_| {
             let plain = self.plain.bind(value.py()).call1((value,));
-            let plain = plain.map_err(|error| format!("cannot be read: {error}"));
-            let taken = plain.and_then(|plain| self.read(&plain, &mut take));
-            taken.map_err(|why| format!("\"{name}\" {why}"))?
+            let taken = plain.map_err(unreadable).and_then(|plain| self.read(&plain, &mut take));
+            let as_nested = |why| Ok(take(Value::Json(&self.json(value, false)?.ok_or(why)?)));
+            taken.or_else(as_nested).map_err(refuse)?
         })
+    }
+
+    /// `value` as JSON, if it is a nested value.
+    fn json(
+        &self,
+        value: &Bound<'_, PyAny>,
+        is_expected: bool,
+    ) -> Result<Option<PyBackedStr>, String> {
+        let text = self.nested.bind(value.py()).call1((value, is_expected));
+        text.and_then(|text| text.extract()).map_err(unreadable)
     }
 
     /// What `take` makes of `value`, or why that is not of a plain type.
@@ -140,6 +169,10 @@ impl Converter {
     }
 }
 
+fn unreadable(error: PyErr) -> String {
+    format!("cannot be read: {error}")
+}
+
 fn too_deep() -> String {
     format!("has more than {} axes", Field::MAX_RANK)
 }
@@ -180,7 +213,7 @@ impl Nest {
             let found = value.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             return Err(format!(
                 "holds a value of type {found}; return an array, a tensor, a number, lists of \
-                 numbers, bytes or a str"
+                 numbers, bytes, a str, or a dict or a list of what JSON can hold"
             ));
         };
         if depth != self.shape.len() {

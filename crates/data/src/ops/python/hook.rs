@@ -51,11 +51,17 @@ pub struct Call<'a> {
     pub input: Option<usize>,
     /// The name of the one value that it returns, in place of a dict.
     pub output: Option<&'a str>,
+    pub(super) nested: &'a [String],
     pub(super) sample: u64,
     pub(super) source: &'a dyn Source,
 }
 
 impl Call<'_> {
+    /// Whether a number, a string, a list or `None` under this name is a nested value too.
+    pub fn is_nested(&self, name: &str) -> bool {
+        self.nested.iter().any(|own| own == name)
+    }
+
     /// What is going on, to stand after "while".
     pub fn doing(&self) -> String {
         format!("loading {} in ops[{}]", self.name(), self.position)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringfeed_array::Field;
+use ringfeed_array::{Field, FieldKind};
 use ringfeed_plan::Pick;
 use ringfeed_protocol::spec::{Entry, SpecError};
 use ringfeed_source::{Lookahead, Rows, SampleError, Source};
@@ -27,6 +27,13 @@ pub struct Function {
     /// From the keys `field` and `output`, as in a [`Call`].
     input: Option<usize>,
     output: Option<String>,
+    /// The names of the nested fields that it returns; until those are found, of those that it gets.
+    nested: Vec<String>,
+}
+
+fn nested(fields: &[Field]) -> Vec<String> {
+    let nested = fields.iter().filter(|field| field.kind == FieldKind::Json);
+    nested.map(|field| field.name.clone()).collect()
 }
 
 impl Function {
@@ -58,6 +65,7 @@ impl Function {
             epoch: 0,
             input,
             output: output.map(String::from),
+            nested: nested(given),
             source,
         })
     }
@@ -89,6 +97,7 @@ impl Function {
                 ),
                 input: self.input,
                 output: self.output.as_deref(),
+                nested: &self.nested,
                 sample,
                 source: &*self.source,
             };
@@ -123,7 +132,8 @@ pub struct Stage {
 
 impl Stage {
     /// `returned` are the fields that the function makes.
-    pub fn new(function: Function, returned: &[Field], warnings: &[String]) -> Stage {
+    pub fn new(mut function: Function, returned: &[Field], warnings: &[String]) -> Stage {
+        function.nested = nested(returned);
         let mut fields =
             function.output.as_ref().map_or(&[][..], |_| function.source.fields()).to_vec();
         let is_made = |field: &Field| returned.iter().any(|made| made.name == field.name);

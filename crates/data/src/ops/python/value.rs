@@ -20,6 +20,8 @@ pub enum Value<'a> {
     },
     Bytes(&'a [u8]),
     Text(&'a str),
+    /// A nested value, as JSON.
+    Json(&'a str),
 }
 
 impl Value<'_> {
@@ -30,6 +32,7 @@ impl Value<'_> {
             Value::Numbers { dtype, shape, .. } => Some(Field::fixed(name, dtype?, shape)),
             Value::Bytes(_) => Some(Field::bytes(name)),
             Value::Text(_) => Some(Field::text(name)),
+            Value::Json(_) => Some(Field::json(name)),
         }
     }
 
@@ -50,7 +53,9 @@ impl Value<'_> {
                 Shape::from_slice(shape)
             }
             (Value::Bytes(bytes), FieldKind::Bytes) => Shape::from_slice(&[bytes.len()]),
-            (Value::Text(text), FieldKind::Text) => Shape::from_slice(&[text.len()]),
+            (Value::Text(text), FieldKind::Text) | (Value::Json(text), FieldKind::Json) => {
+                Shape::from_slice(&[text.len()])
+            }
             _ => return None,
         };
         field.admits(&shape).then_some(shape)
@@ -61,7 +66,7 @@ impl Value<'_> {
     pub(super) fn write(self, dtype: DType, row: &mut [u8]) -> Result<(), Number> {
         match self {
             Value::Array { bytes, .. } | Value::Bytes(bytes) => row.copy_from_slice(bytes),
-            Value::Text(text) => row.copy_from_slice(text.as_bytes()),
+            Value::Text(text) | Value::Json(text) => row.copy_from_slice(text.as_bytes()),
             Value::Numbers { numbers, .. } => {
                 for (&number, element) in numbers.iter().zip(row.chunks_exact_mut(dtype.size())) {
                     element.copy_from_slice(exactly(dtype, number).ok_or(number)?.bytes());

@@ -48,7 +48,7 @@ fn names(fields: &[Field]) -> String {
 fn describe(field: &Field) -> String {
     match field.kind {
         FieldKind::Array => format!("{} of rank {}", field.dtype, field.shape.len()),
-        _ => "bytes".into(),
+        kind => kind.contents().into(),
     }
 }
 
