@@ -108,7 +108,7 @@ def test_status_shows_a_trainer_s_text_as_text(daemon, loader, tmp_path):
 def test_the_default_socket_is_the_user_s_alone():
     with tempfile.TemporaryDirectory(dir="/tmp") as runtime:
         environment = {**os.environ, "XDG_RUNTIME_DIR": runtime, "SLURM_JOB_ID": "42"}
-        socket = Path(runtime, "ringfeed", "v2-42.sock")
+        socket = Path(runtime, "ringfeed", "v3-42.sock")
         with subprocess.Popen(["ringfeed", "serve"], env=environment):
             try:
                 wait_until(lambda: command("status", env=environment).returncode == 0)

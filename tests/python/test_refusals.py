@@ -142,7 +142,7 @@ def test_a_socket_in_use_or_too_long_or_not_a_socket_is_refused(daemon, spec):
         ringfeed.Loader(spec, socket=long)
 
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 
 def frame(version, body=b"", length=None):

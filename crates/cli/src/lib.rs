@@ -1,12 +1,17 @@
 //! The `ringfeed` command. The binary and the Python wheel both call [`main`].
 
 mod bench;
+mod check;
+mod checking;
 mod demo;
 mod launch;
+mod peek;
+mod peeking;
 mod serve;
 mod status;
 mod stop;
 mod support;
+mod team;
 mod worker;
 
 use std::ffi::OsString;
@@ -15,6 +20,7 @@ use std::io::Write;
 use clap::Parser;
 use ringfeed_protocol::printable;
 
+pub use support::{HirePython, Workers};
 use support::{Program, log::logging};
 
 /// A data-loader daemon for training nodes.
@@ -31,10 +37,14 @@ enum Command {
     Status(status::Args),
     /// Stop a daemon, and wait until it is gone
     Stop(stop::Args),
+    /// Validate a job and read all its data: bad files, steps, padding and memory
+    Check(check::Args),
+    /// Show any one batch of a job, as a trainer gets it
+    Peek(peek::Args),
     /// Measure a job's rate on this machine, and the time in each stage
     Bench(bench::Args),
     #[command(hide = true)]
-    Worker,
+    Worker(worker::Args),
     #[command(hide = true)]
     Launch(launch::Args),
     #[command(hide = true)]
@@ -43,6 +53,15 @@ enum Command {
 
 /// Runs the command with `args`, and returns its exit code. `program` is how to run it again.
 pub fn main(args: Vec<OsString>, program: Vec<OsString>) -> u8 {
+    run(args, Program { words: program, python: None })
+}
+
+/// The same in a process that can start the workers of a `python` op.
+pub fn main_in_python(args: Vec<OsString>, program: Vec<OsString>, hire: HirePython) -> u8 {
+    run(args, Program { words: program, python: Some(hire) })
+}
+
+fn run(args: Vec<OsString>, program: Program) -> u8 {
     let command = match Command::try_parse_from(["ringfeed".into()].into_iter().chain(args)) {
         Ok(command) => command,
         Err(usage) => {
@@ -50,14 +69,15 @@ pub fn main(args: Vec<OsString>, program: Vec<OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    let program = Program(program);
     let result = match command {
         Command::Demo(args) => demo::run(args, &program),
         Command::Serve(args) => logging(args.trim_log, || serve::run(args, &program)),
         Command::Status(args) => status::run(args),
         Command::Stop(args) => stop::run(args),
+        Command::Check(args) => check::run(args, &program),
+        Command::Peek(args) => peek::run(args, &program),
         Command::Bench(args) => bench::run(args, &program),
-        Command::Worker => logging(false, worker::run),
+        Command::Worker(args) => logging(false, || worker::run(args)),
         Command::Launch(args) => launch::run(args, &program),
         Command::DemoTrainer(args) => demo::trainer::run(args),
     };

@@ -16,6 +16,7 @@ use ringfeed_protocol::state::Identity;
 use ringfeed_shm::Blob;
 
 use crate::Error;
+use crate::bar::Bar;
 use crate::connection::{Connection, Patience};
 use crate::lease::Hold;
 use crate::request::Request;
@@ -30,6 +31,7 @@ pub type HirePython<'a> = &'a mut dyn FnMut(Invitation) -> Result<(), Error>;
 pub struct Stream {
     pub outputs: Arc<[Output]>,
     pub planning: Planning,
+    pub index: Arc<Blob>,
     pub identity: Arc<Identity>,
     /// A digest of the very files that it reads.
     pub files: u64,
@@ -43,8 +45,10 @@ impl Stream {
         let written = serde_json::from_str(text).ok()?;
         let spec = StreamSpec::parse(&written, "/".into()).ok()?;
         let keys = spec.layout_keys(&description.fields).ok()?;
-        let outline = Outline::read(Arc::new(index))?;
+        let index = Arc::new(index);
+        let outline = Outline::read(index.clone())?;
         Some(Stream {
+            index,
             outputs: form::outputs(&spec, &description.fields, &keys).into(),
             identity: Arc::new(Identity::new(
                 &written,
@@ -95,10 +99,14 @@ impl Approach {
         hire: HirePython<'_>,
     ) -> Result<Attachment, Error> {
         let take = |connection: &mut Connection, patience: &mut Patience<'_>| {
-            let mut crew = None;
+            let (mut crew, mut bar) = (None, Bar::start());
+            if Bar::can_be_seen() {
+                connection.outbox.send(&FromTrainer::Watch);
+            }
             let (description, spec) = loop {
                 match connection.recv(patience)? {
                     ToTrainer::Attached { description, spec, .. } => break (description, spec),
+                    ToTrainer::Indexing(headway) => bar.show(headway),
                     ToTrainer::Invited(Some(recipe)) if let Some(kind) = recipe.crew() => {
                         let link = connection.descriptor()?;
                         let invitation = Invitation { link, crew: kind, recipe: *recipe };

@@ -14,6 +14,7 @@
 //! ```
 
 mod attachment;
+mod bar;
 mod batch;
 mod builder;
 mod connection;
@@ -44,7 +45,7 @@ pub use state::State;
 pub use stats::{DroppedBy, Stats};
 pub use {half, ndarray};
 
-/// For ringfeed's own Python package. It may change in any release.
+/// For ringfeed's own Python package and command. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use ringfeed_array::{FieldKind, Merge, real_elements};
@@ -54,10 +55,12 @@ pub mod internal {
     pub use ringfeed_protocol::spec::Crew;
 
     pub use crate::attachment::Approach;
+    pub use crate::bar::Bar;
     pub use crate::batch::RawColumn;
     pub use crate::connection::Patience;
     pub use crate::relay::{Answer, Parcel, Relay};
     pub use crate::seat::{Room, Seat};
+    pub use crate::source::hire as hire_command;
     pub use crate::sponsor::{Invitation, Sponsor};
     pub use crate::start::set_program;
 }

@@ -177,11 +177,6 @@ impl Loader {
         State(state::State { epoch, mark, identity: Arc::clone(&self.attachment.stream.identity) })
     }
 
-    fn go_to(&mut self, point: Point) {
-        self.course.go_to(point);
-        self.seek(point);
-    }
-
     fn seek(&mut self, (epoch, mark): Point) {
         let position = (epoch, Progress { mark, chunks: 0 });
         if !self.is_fresh || self.position != position {
@@ -279,9 +274,23 @@ impl Loader {
     }
 }
 
-/// For ringfeed's own Python package, whose iterators cannot borrow the loader.
+/// For ringfeed's own Python package, whose iterators cannot borrow the loader, and for `peek`.
 #[doc(hidden)]
 impl Loader {
+    /// Makes the next loop start there.
+    pub fn go_to(&mut self, point: Point) {
+        self.course.go_to(point);
+        self.seek(point);
+    }
+
+    pub fn planning(&self) -> &Planning {
+        &self.attachment.stream.planning
+    }
+
+    pub fn index(&self) -> &[u8] {
+        (*self.attachment.stream.index).as_ref()
+    }
+
     pub fn start_epoch(&mut self) {
         let connection = &self.attachment.connection;
         let can_go = connection.check().is_ok() || connection.loss().is_some();

@@ -56,9 +56,7 @@ struct Written {
     access: Access,
 }
 
-/// The streams are checked too, so that a mistake in one shows when the daemon starts and not when
-/// a trainer first asks for it.
-fn read(file: &JobFile) -> Result<Written, String> {
+fn read_daemon(file: &JobFile) -> Result<Written, String> {
     let daemon = |daemon: Table<'_>| -> Result<_, SpecError> {
         daemon.allow(&["socket", "workers", "memory", "max_group", "users", "groups", "roots"])?;
         let count = |name, most| daemon.get(name).map(|count| count.int(1..=most)).transpose();
@@ -72,31 +70,35 @@ fn read(file: &JobFile) -> Result<Written, String> {
             access: Access::parse(&daemon, file.folder())?,
         })
     };
-    let settings =
-        file.with_root(|root| root.or("daemon", <_>::default(), |d| daemon(d.table()?)))?;
-    let names = file.with_root(|root| {
-        root.or("streams", Vec::new(), |all| Ok(all.table()?.entries().map(|e| e.0).collect()))
-    })?;
-    for name in names {
+    file.with_root(|root| root.or("daemon", <_>::default(), |d| daemon(d.table()?)))
+}
+
+/// The streams are checked too, so that a mistake in one shows when the daemon starts and not when
+/// a trainer first asks for it.
+fn read(file: &JobFile) -> Result<Written, String> {
+    let settings = read_daemon(file)?;
+    for name in file.stream_names()? {
         let (_, spec, origin) = file.stream(Some(name))?;
         StreamSpec::parse(spec, file.folder().into()).map_err(|error| origin.locate(&error))?;
     }
     Ok(settings)
 }
 
-impl Config {
-    pub fn new(flags: Options) -> Result<Config, String> {
-        let file = flags.config.as_deref().map(JobFile::read).transpose()?;
-        let written = file.as_ref().map(read).transpose()?.unwrap_or_default();
-        let mut socket = SocketPath::find(flags.socket)?;
-        if !socket.named {
-            socket = SocketPath::find(written.socket)?;
-        }
-        if written.access.is_shared() && !socket.named {
-            let why = "a daemon with `users` or `groups` needs a socket that they can reach; set \
-                       `socket` in [daemon], or pass --socket";
-            return Err(why.into());
-        }
+/// What a daemon has to work with.
+#[derive(Clone, Copy, Debug)]
+pub struct Means {
+    pub workers: usize,
+    pub memory: u64,
+    pub max_group: usize,
+}
+
+impl Means {
+    /// By a job file's `[daemon]` table, whatever its streams are like.
+    pub fn of_job(file: Option<&JobFile>) -> Result<Means, String> {
+        Means::new(&Options::default(), &file.map(read_daemon).transpose()?.unwrap_or_default())
+    }
+
+    fn new(flags: &Options, written: &Written) -> Result<Means, String> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let limit =
             memory_limit().map_err(|error| format!("cannot read the RAM's size: {error}"))?;
@@ -112,14 +114,29 @@ impl Config {
                 human_size(limit)
             );
         }
-        Ok(Config {
-            socket,
+        Ok(Means {
             workers: flags.workers.or(written.workers).unwrap_or(cores),
             memory: memory.min(most),
             max_group: written.max_group.unwrap_or(Group::DEFAULT_LIMIT),
-            idle: flags.idle,
-            access: written.access,
-            file,
         })
+    }
+}
+
+impl Config {
+    pub fn new(flags: Options) -> Result<Config, String> {
+        let file = flags.config.as_deref().map(JobFile::read).transpose()?;
+        let written = file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let mut socket = SocketPath::find(flags.socket.clone())?;
+        if !socket.named {
+            socket = SocketPath::find(written.socket.clone())?;
+        }
+        if written.access.is_shared() && !socket.named {
+            let why = "a daemon with `users` or `groups` needs a socket that they can reach; set \
+                       `socket` in [daemon], or pass --socket";
+            return Err(why.into());
+        }
+        let Means { workers, memory, max_group } = Means::new(&flags, &written)?;
+        let (idle, access) = (flags.idle, written.access);
+        Ok(Config { socket, workers, memory, max_group, idle, access, file })
     }
 }

@@ -8,5 +8,6 @@ pub mod core;
 mod daemon;
 mod limits;
 
-pub use config::{Config, MAX_WORKERS, Options, check_memory};
+pub use self::core::{Census, Forecast, Forecaster};
+pub use config::{Config, MAX_WORKERS, Means, Options, check_memory};
 pub use daemon::{EXIT_NO_DESCRIPTORS, serve};

@@ -10,6 +10,7 @@ pub mod link;
 pub mod message;
 pub mod outline;
 pub mod planning;
+pub mod progress;
 pub mod socket;
 pub mod spec;
 pub mod state;
@@ -19,4 +20,4 @@ mod text;
 pub use text::{human_size, printable};
 
 /// Goes up with every change to a message or to the slot header. Both ends must have the same.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;

@@ -1,5 +1,6 @@
 """The `ringfeed` command, as the wheel installs it and as loaders start it."""
 
+import importlib
 import os
 import signal
 import sys
@@ -15,6 +16,13 @@ def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.main(sys.argv[1:], [sys.executable, _SCRIPT])
+
+
+def import_from(folder: str) -> None:
+    """Lets a job's `python` ops be found where a trainer's would: beside it, or in this folder."""
+    # First, so that a file there cannot stand in for a module of ours.
+    importlib.import_module("ringfeed._python_op")
+    sys.path[:0] = [folder, os.getcwd()]
 
 
 def start_daemons_from_here() -> None:

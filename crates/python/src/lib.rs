@@ -1,6 +1,7 @@
 //! `ringfeed._native`: the client and the command, for the Python package to wrap.
 
 mod arrays;
+mod command;
 mod dlpack;
 mod errors;
 mod keys;
@@ -17,12 +18,6 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 
-/// Runs the `ringfeed` command, and returns its exit code.
-#[pyfunction]
-fn main(py: Python<'_>, args: Vec<OsString>, program: Vec<OsString>) -> u8 {
-    py.detach(|| ringfeed_cli::main(args, program))
-}
-
 /// Sets the words with which loaders run the `ringfeed` command to start a daemon.
 #[pyfunction]
 fn set_program(words: Vec<OsString>) {
@@ -34,10 +29,10 @@ mod _native {
     #[pymodule_export]
     use super::{
         arrays::{to_dlpack, token_mask},
+        command::main,
         errors::{DaemonError, Error, SampleError, SpecError},
         keys::{key, shuffled},
         loader::{Loop, Spec, Stream},
-        main,
         op::run_ops,
         relay::{Lost, Relay},
         rings::{Ring, ring_at},

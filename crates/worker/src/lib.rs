@@ -118,7 +118,9 @@ impl Worker {
     fn handle(&mut self, message: ToWorker) -> Result<(), LinkError> {
         match message {
             ToWorker::Welcome => self.link.accept_rings()?,
-            ToWorker::Index(id, recipe) => self.indexer.start(id, *recipe, self.sources.index),
+            ToWorker::Index(id, recipe) => {
+                self.indexer.start(id, *recipe, self.sources.index, &mut self.link.sender)?;
+            }
             ToWorker::Open(stream, _, recipe) => {
                 let index = Blob::map(&self.link.receiver.descriptor()?).map_err(cannot_map);
                 let open = |index| (self.sources.open)(&recipe, Arc::new(index));
@@ -152,6 +154,13 @@ impl Worker {
             }
             ToWorker::Forget(segment) => drop(self.segments.remove(&segment)),
             ToWorker::Close(stream) => drop(self.streams.remove(&stream)),
+            ToWorker::Name(stream, samples) => {
+                let names = find(&mut self.streams, stream).map(|source| {
+                    let known = samples.into_iter().filter(|&index| index < source.len());
+                    known.map(|index| source.name(index)).collect()
+                });
+                self.link.sender.send(&FromWorker::Named(names.unwrap_or_default()))?;
+            }
             ToWorker::Request { .. } | ToWorker::Room { .. } => {
                 return Err(LinkError::Malformed("it is for a relay's worker".into()));
             }

@@ -8,6 +8,7 @@ use ringfeed_fuzz::Input;
 use ringfeed_plan::{Mark, Order, Selection};
 use ringfeed_protocol::message::*;
 use ringfeed_protocol::outline::{self, Extent, LengthTable, Outline};
+use ringfeed_protocol::progress::Headway;
 use serde_json::json;
 
 pub fn attach(input: &mut Input<'_>) -> Attach {
@@ -34,6 +35,7 @@ pub fn from_trainer(input: &mut Input<'_>, held: &mut Vec<Lease>, seen: u64) -> 
             let mark = Mark { step, offset, units, check, elements, dealt, left_out };
             FromTrainer::Seek { epoch, from: Progress { mark, chunks } }
         }
+        13 if input.sometimes() => FromTrainer::Watch,
         13..15 => FromTrainer::Request { seat: input.pick(&[0, 1, u32::MAX]), payload: Vec::new() },
         _ => {
             FromTrainer::Release(Lease { slot: SlotId(input.number()), generation: input.number() })
@@ -125,7 +127,11 @@ pub fn from_worker(input: &mut Input<'_>) -> FromWorker {
         3..6 => {
             FromWorker::Answered { len: input.size(), samples: u32::MAX, nanos: input.number() }
         }
-        6 => input.pick(&[FromWorker::Alive, FromWorker::Hello(1)]),
+        6 => {
+            let headway = Headway { what: String::new(), done: input.number(), total: 1 };
+            let indexing = FromWorker::Indexing(IndexId(input.number()), headway);
+            input.pick(&[FromWorker::Alive, FromWorker::Hello(1), indexing])
+        }
         _ => FromWorker::Described(StreamId(input.number()), Err(failure())),
     }
 }

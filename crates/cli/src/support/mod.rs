@@ -14,7 +14,9 @@ use std::process::Command;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, raise, signal};
 use nix::unistd::{getpid, getppid};
+use ringfeed::internal::{Bar, FieldKind, Invitation};
 use ringfeed_coordinator::{MAX_WORKERS, check_memory};
+use ringfeed_protocol::progress;
 use ringfeed_protocol::spec::parse_size;
 
 pub use scratch::ScratchDaemon;
@@ -42,17 +44,33 @@ pub fn memory(text: &str) -> std::result::Result<u64, String> {
     parse_size(text).and_then(check_memory)
 }
 
-/// The words that run this program: the binary, or Python and a script.
-pub struct Program(pub Vec<OsString>);
+/// Workers with the user's own code. They end when this is dropped.
+pub type Workers = Box<dyn std::fmt::Debug + Send + Sync>;
+
+/// Starts the workers of a stream that has a `python` op.
+pub type HirePython = fn(Invitation) -> std::result::Result<Workers, String>;
+
+pub const NO_PYTHON: &str =
+    "the op \"python\" needs the Python package's command, which is `python -m ringfeed`";
+
+pub struct Program {
+    /// What runs this program: the binary, or Python and a script.
+    pub words: Vec<OsString>,
+    pub python: Option<HirePython>,
+}
 
 impl Program {
+    pub fn hire_python(&self, invitation: Invitation) -> Result<Workers> {
+        Ok(self.python.ok_or(NO_PYTHON)?(invitation)?)
+    }
+
     pub fn words(&self, subcommand: &str) -> Vec<OsString> {
-        self.0.iter().cloned().chain([subcommand.into()]).collect()
+        self.words.iter().cloned().chain([subcommand.into()]).collect()
     }
 
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(&self.0[0]);
-        command.args(&self.0[1..]).arg(subcommand);
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).arg(subcommand);
         command
     }
 
@@ -81,5 +99,20 @@ pub fn say(text: impl std::fmt::Display) -> Result {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+/// Does `work`, and shows its meters on a terminal if it takes long.
+pub fn with_bar<T>(what: &str, work: impl FnOnce() -> T) -> T {
+    let mut bar = Bar::start();
+    progress::watch(what, |headway| bar.show(headway), work)
+}
+
+/// For a field that is no array.
+pub fn kind_name(kind: FieldKind) -> &'static str {
+    match kind {
+        FieldKind::Text => "text",
+        FieldKind::Json => "JSON",
+        _ => "bytes",
     }
 }

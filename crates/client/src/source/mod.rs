@@ -56,5 +56,6 @@ pub use ringfeed_array::{DType, Element, Field};
 pub use ringfeed_source::sequential::{Records, Sequential};
 pub use ringfeed_source::{Rows, SampleError, Source};
 
-pub(crate) use self::crew::hire;
+#[doc(hidden)]
+pub use self::crew::hire;
 pub use self::program::{serve, serve_sequential};

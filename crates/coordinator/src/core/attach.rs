@@ -8,6 +8,7 @@ use ringfeed_protocol::message::{
     Attach, Description, Ending, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
 };
 use ringfeed_protocol::outline::Outline;
+use ringfeed_protocol::progress::Headway;
 use ringfeed_protocol::spec::{
     Key, MAX_SPEC_BYTES, Origin, Recipe, SpecError, StreamSpec, check_depth, check_size,
 };
@@ -30,6 +31,8 @@ pub struct Trainer {
     job: String,
     /// `None` for a relay.
     wanted: Option<Wanted>,
+    /// Whether it would show how far its index is.
+    pub watches: bool,
 }
 
 /// The stream that a trainer asked for.
@@ -115,7 +118,7 @@ impl Core {
         });
         match checked {
             Ok((rank, wanted)) => {
-                drop(self.trainers.insert(id, Trainer { pid, user, rank, job, wanted }))
+                self.trainers.insert(id, Trainer { pid, user, rank, job, wanted, watches: false });
             }
             Err(failure) => self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure))),
         }
@@ -275,6 +278,35 @@ impl Core {
     /// Whether it is for `worker` to say what `index` holds.
     pub fn has_asked(&mut self, worker: WorkerId, index: IndexId) -> bool {
         self.pools.with(worker).is_some_and(|pool| pool.has_asked(worker, Topic::Index(index)))
+    }
+
+    /// Passes on how far an index is. Ranks share a terminal, so of a job's that wait and watch, only
+    /// the first to have come is told, even where each has an index of its own.
+    pub(super) fn indexing(
+        &mut self,
+        worker: WorkerId,
+        index: IndexId,
+        headway: Headway,
+    ) -> Result<(), &'static str> {
+        if !self.has_asked(worker, index) {
+            return Err("it told of an index that it was not asked for");
+        }
+        let Some(reading) = self.readings.get(&index) else { return Ok(()) };
+        let first =
+            self.trainers.iter().filter(|(_, trainer)| trainer.watches).find(|(_, trainer)| {
+                let own =
+                    trainer.wanted.as_ref().and_then(|wanted| self.readings.get(&wanted.index));
+                // Trainers that are alone share a job's name by having one parent, and nothing else.
+                own.is_some_and(|own| {
+                    let is_of_job =
+                        own.job == reading.job && own.world_size.min(reading.world_size) > 1;
+                    own.outline.is_none() && (is_of_job || std::ptr::eq(own, reading))
+                })
+            });
+        if let Some((&id, _)) = first.filter(|(id, _)| reading.users.contains(id)) {
+            self.commands.push(Command::ToTrainer(id, ToTrainer::Indexing(headway.brief())));
+        }
+        Ok(())
     }
 
     pub(super) fn indexed(

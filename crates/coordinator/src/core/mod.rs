@@ -28,8 +28,8 @@ use attach::{Reading, Trainer};
 use budget::Budget;
 pub use hangs::TICK;
 use pool::Pools;
+pub use stream::{Census, Fill, Forecast, Forecaster, Job, Ramp};
 use stream::{Context, Life, Relay, Stream};
-pub use stream::{Fill, Job, Ramp};
 
 /// One worker process. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -174,6 +174,7 @@ impl Core {
                         return self.pools.with(worker).map_or((), |crew| crew.hear(worker));
                     }
                     FromWorker::Described(stream, result) => self.described(worker, stream, result),
+                    FromWorker::Indexing(index, headway) => self.indexing(worker, index, headway),
                     FromWorker::Done(done) => self.done(worker, done),
                     _ => Err("it spoke out of turn"),
                 };
@@ -195,6 +196,9 @@ impl Core {
                 self.pools.guests.remove(&worker);
             }
             Event::Attach { stream, pid, user, attach } => self.attach(stream, pid, user, attach),
+            Event::FromTrainer(id, FromTrainer::Watch) => {
+                self.trainers.entry(id).and_modify(|trainer| trainer.watches = true);
+            }
             Event::FromTrainer(id, message) => {
                 let heeded = self.with_stream(id, |stream, context| stream.heed(message, context));
                 if let Err(why) = heeded.unwrap_or(Err("it has no stream")) {

@@ -1,11 +1,13 @@
 //! Carrying out the core's commands.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{Delivery, Place, Ready, Reply, StreamId, ToTrainer, ToWorker};
 use ringfeed_protocol::printable;
+use ringfeed_protocol::progress::REPORT_EVERY;
 
 use super::crews::Crew;
 use super::helpers::{Chore, Finished};
@@ -154,6 +156,14 @@ impl Daemon {
             ToTrainer::Attached { description, index, .. } => {
                 fd = self.indexes.get(index).cloned();
                 description.warnings.iter().for_each(|warning| warn(warning));
+            }
+            ToTrainer::Indexing(_) => {
+                // Nothing piles up for a trainer that is stopped, or whose worker never stops talking.
+                let is_behind = trainer.peer.link.sender.backlog().messages > 0;
+                if is_behind || trainer.told.elapsed() < REPORT_EVERY / 2 {
+                    return;
+                }
+                trainer.told = Instant::now();
             }
             ToTrainer::Refused(why) => warn(&format!("refused: {why}")),
             _ => {}

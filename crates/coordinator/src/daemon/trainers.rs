@@ -29,6 +29,8 @@ pub struct Trainer {
     pub pid: u32,
     pub user: User,
     pub since: Instant,
+    /// When it was last told how far its index is.
+    pub told: Instant,
     pub crew: Option<Crew>,
     /// Whether it has sent its first message, and whether that was `Attach`.
     has_spoken: bool,
@@ -69,6 +71,7 @@ impl Daemon {
             pid,
             user,
             since: Instant::now(),
+            told: Instant::now(),
             crew: None,
             has_spoken: false,
             attached: false,

@@ -3,12 +3,12 @@
 //! A crash then costs only the length index, and is met again at its batch.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::{fs, io, panic};
+use std::time::Duration;
+use std::{fs, io, panic, thread};
 
 use memmap2::MmapRaw;
-use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::wait::waitpid;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::sys::{prctl, signal::Signal};
 use nix::unistd::{Pid, getppid};
 use ringfeed_array::Field;
@@ -20,6 +20,9 @@ use crate::sources::probe::Probe;
 
 /// The neighbouring samples that go to one process.
 const RUN: usize = 16;
+
+/// How often the parent counts what is finished, and looks whether its children have ended.
+const TICK: Duration = Duration::from_millis(5);
 
 /// What the first word of a record holds until it is finished.
 const WAITING: u32 = 2;
@@ -37,12 +40,13 @@ impl Forked<'_> {
     /// What [`measure::records`] gives. `source` has no ops.
     pub fn records(&self, source: &dyn Source, fields: &[Field]) -> Result<Vec<u32>, String> {
         let (len, width) = (source.len() as usize, measure::width(fields));
-        let memory = shared((1 + len * width) * size_of::<u32>())
+        let memory = shared((2 + len * width) * size_of::<u32>())
             .map_err(|error| format!("there is no memory for it: {error}"))?;
         // SAFETY: the mapping starts on a page, has this many words and outlives the slice. Any bits
         // are a valid atomic, and no process uses them in another way.
-        let words = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), 1 + len * width) };
-        let (has_failed, records): (&AtomicU32, _) = (&words[0], &words[1..]);
+        let words = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), 2 + len * width) };
+        let (has_failed, uncounted, records): (&AtomicU32, _, _) =
+            (&words[0], &words[1], &words[2..]);
         records.iter().step_by(width).for_each(|first| first.store(WAITING, Relaxed));
 
         let count = self.count.min(len.div_ceil(RUN));
@@ -59,6 +63,7 @@ impl Forked<'_> {
                     measure::write(&mut record, fields, &probe, 0)?;
                 }
                 words.iter().zip(&record).rev().for_each(|(word, &own)| word.store(own, Relaxed));
+                uncounted.fetch_add(1, Relaxed);
             }
             Some(())
         };
@@ -67,8 +72,12 @@ impl Forked<'_> {
                 .inspect_err(|_| has_failed.store(1, Relaxed))
         };
         let children: Vec<_> = (0..count).map(start).collect();
+        let meter = measure::meter(len);
         for &child in children.iter().flatten() {
-            while waitpid(child, None) == Err(Errno::EINTR) {}
+            while waitpid(child, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
+                thread::sleep(TICK);
+                meter.add(uncounted.swap(0, Relaxed).into());
+            }
         }
         if let Some(error) = children.into_iter().find_map(Result::err) {
             return Err(format!("no process could be started to measure them: {error}"));

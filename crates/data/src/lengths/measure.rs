@@ -13,12 +13,17 @@ use ringfeed_protocol::spec::Recipe;
 use ringfeed_source::{Index, Source};
 
 use super::{add_field, varying};
+use crate::progress::Meter;
 use crate::sources::probe::Probe;
 use crate::{ops, sources};
 
 /// The most samples that a thread loads at a time, and the most that their fixed fields may take.
 const GROUP: usize = 128;
 const GROUP_BYTES: usize = 1 << 20;
+
+pub fn meter(len: usize) -> Meter {
+    Meter::new("measuring lengths", len as u64)
+}
 
 /// The words in a record.
 pub fn width(fields: &[Field]) -> usize {
@@ -41,13 +46,14 @@ pub fn records(
     let (group, width) = ((GROUP_BYTES / fixed).clamp(1, GROUP), width(fields));
     let mut records = vec![0; len * width];
     let groups = Mutex::new(records.chunks_mut(group * width).zip((0u64..).step_by(group)));
-    let has_failed = AtomicBool::new(false);
+    let (has_failed, meter) = (AtomicBool::new(false), meter(len));
     let next = || groups.lock().ok()?.next().filter(|_| !has_failed.load(Ordering::Relaxed));
     let drain = || {
         let (mut source, mut probe) = (open(recipe, index)?, Probe::new(fields));
         iter::from_fn(next).try_for_each(|(records, first)| {
             let indices: Vec<_> = (first..).take(records.len() / width).collect();
             probe.load(&mut *source, &indices).map_err(|error| error.to_string())?;
+            meter.add(indices.len() as u64);
             let rows = records.chunks_mut(width).enumerate();
             rows.filter(|(row, _)| probe.is_kept(*row)).try_for_each(|(row, record)| {
                 write(record, fields, &probe, row)

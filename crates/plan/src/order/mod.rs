@@ -160,6 +160,11 @@ impl Order {
         self.is_mix
     }
 
+    /// Each source's first index in the opened source, what the views leave of it, and its weight.
+    pub fn sources(&self) -> impl Iterator<Item = (u64, &Selection, f64)> {
+        self.members.iter().map(|member| (member.first, &member.selection, member.weight))
+    }
+
     /// Which source of a mix holds `sample`, and its index there.
     pub fn locate(&self, sample: u64) -> (u32, u64) {
         // The first member starts at 0, so at least one is counted.

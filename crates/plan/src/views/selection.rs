@@ -93,7 +93,7 @@ impl Selection {
     }
 
     /// The same samples in the source's order.
-    pub(crate) fn ascending(&self) -> Result<Selection, TooMany> {
+    pub fn ascending(&self) -> Result<Selection, TooMany> {
         let is_sorted =
             |list: &List| list.samples.all().is_sorted_by_key(|&at| u64::from_le_bytes(at));
         let is_shuffled = self.steps.iter().any(|(step, _)| matches!(step, Step::Shuffle { .. }));

@@ -7,6 +7,7 @@ use ringfeed_plan::{Dropped, Mark};
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Failure, IndexId, Place, Reply, SegmentId, SlotId};
+use crate::progress::Headway;
 use crate::spec::Recipe;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub enum FromTrainer {
         #[serde(with = "crate::codec::bulk")]
         payload: Vec<u8>,
     },
+    /// After `Attach`: the trainer has a terminal, on which it could show `Indexing`.
+    Watch,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +86,8 @@ pub enum ToTrainer {
     Stopping,
     /// The connection ends, for this reason, but the trainer may attach again.
     Interrupted(String),
+    /// Before `Attached`, to one watching trainer of a job: how far the index is. Any may be left out.
+    Indexing(Headway),
 }
 
 /// One use of a slot. The generation goes up with each use.

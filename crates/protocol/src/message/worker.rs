@@ -6,6 +6,7 @@ use ringfeed_array::Scalar;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Failure, IndexId, Place, SegmentId, StreamId};
+use crate::progress::Headway;
 use crate::spec::Recipe;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub enum ToWorker {
     /// The answer to `Need`. With no room the request has failed, and gets no `Answered`. With
     /// `recall`, the requests that are waiting lose theirs.
     Room { room: Option<Place>, recall: bool },
+    /// Answer with `Named`. Only `check` and `peek` ask this, of workers that they direct themselves.
+    Name(StreamId, Vec<u64>),
 }
 
 /// A group of samples, and where to write them. The ranges are the worker's alone until it answers.
@@ -90,6 +93,10 @@ pub enum FromWorker {
         samples: u32,
         nanos: u64,
     },
+    /// How far an index is, a few times a second until `Indexed`.
+    Indexing(IndexId, Headway),
+    /// What users call each of the samples; nothing if the stream is not open.
+    Named(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -102,6 +102,12 @@ impl JobFile {
         &self.folder
     }
 
+    pub fn stream_names(&self) -> Result<Vec<&str>, String> {
+        self.with_root(|root| {
+            root.or("streams", Vec::new(), |all| Ok(all.table()?.entries().map(|e| e.0).collect()))
+        })
+    }
+
     /// The stream called `name`, or the only one.
     pub fn stream(&self, name: Option<&str>) -> Result<(&str, &Value, Origin), String> {
         let (name, entry) = self.with_root(|root| {

@@ -1,10 +1,12 @@
 //! One trainer's stream: its batches, from the plan to their release.
 
 mod batch;
+mod census;
 mod cost;
 mod dispatch;
 mod fault;
 mod flow;
+mod forecast;
 mod layout;
 mod load;
 mod planner;
@@ -28,10 +30,12 @@ use ringfeed_protocol::{human_size, status};
 use super::Command;
 use super::budget::{Budget, PAGE};
 use batch::Batch;
+pub use census::Census;
 pub use cost::GROUP_NANOS;
 use cost::{Cost, SlotSize};
 pub use dispatch::{MAX_DEATHS, Next};
 use fault::Faults;
+pub use forecast::{Forecast, Forecaster};
 use layout::Layout;
 pub use layout::{Fill, Job, Ramp};
 use load::Load;

@@ -1,5 +1,6 @@
 //! The core's rules, on a virtual clock.
 
+mod progress;
 mod sim;
 mod world;
 

@@ -1,0 +1,83 @@
+//! Showing one step of a job. A loader on a daemon of its own fetches it, so it is a trainer's batch.
+
+mod cells;
+mod fetch;
+mod listing;
+mod sheet;
+mod tones;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ringfeed::internal::Patience;
+use ringfeed::{Error, Loader, Spec};
+use ringfeed_coordinator::Means;
+use ringfeed_protocol::printable;
+use ringfeed_protocol::spec::{JobFile, StreamSpec};
+use ringfeed_shm::Blob;
+
+use self::listing::Listing;
+use crate::support::{Program, Resources, Result, ScratchDaemon, interrupt, say};
+use crate::team::Team;
+
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub epoch: u64,
+    pub step: u64,
+    pub rank: u32,
+    pub world_size: u32,
+}
+
+fn warn(loader: &mut Loader) -> Result {
+    loader.warnings().iter().try_for_each(|warning| say(format!("warning: {warning}")))
+}
+
+pub fn show(
+    path: &Path,
+    stream: Option<&str>,
+    place: Place,
+    png: Option<&Path>,
+    program: &Program,
+) -> Result {
+    let file = JobFile::read(path)?;
+    let (name, written, origin) = file.stream(stream)?;
+    let locate = |error| origin.locate(&error);
+    let recipe = StreamSpec::parse(written, file.folder().into()).map_err(locate)?.recipe;
+    // Not by `--config`, with which a slip in another stream would keep the daemon from starting.
+    let Means { workers, memory, .. } = Means::of_job(Some(&file))?;
+    let resources = Resources { workers: workers.try_into().ok(), memory: Some(memory) };
+
+    interrupt::catching(|| {
+        let daemon = ScratchDaemon::start(program, &resources, |_| {})?;
+        let builder = Loader::builder(Spec::from_file(path, name)?).socket(daemon.socket());
+        let mut python = None;
+        let mut loader = builder.rank(place.rank, place.world_size).connect_with(
+            &mut Patience::asking(&mut || interrupt::check().is_ok()),
+            &mut |invitation| {
+                let hired = program.hire_python(invitation);
+                python = Some(hired.map_err(|why| Error::Spec(why.to_string()))?);
+                Ok(())
+            },
+        )?;
+        warn(&mut loader)?;
+        let batches = fetch::step(&mut loader, place);
+        warn(&mut loader)?;
+        let (batches, index) = (batches?, Arc::new(Blob::seal(loader.index())?));
+        loader.close();
+        drop((python, daemon));
+
+        // A batch numbers the samples of a mix within their own sources.
+        let firsts = Vec::from_iter(loader.planning().order.sources().map(|(first, ..)| first));
+        let samples =
+            batches.iter().flat_map(|batch| batch.sources().into_iter().zip(batch.indices()));
+        let samples =
+            Vec::from_iter(samples.map(|(source, index)| firsts[source as usize] + index));
+        let (keys, description) = Team::new(program, &recipe, &origin)?.names(&index, &samples)?;
+        let outputs = loader.outputs();
+        let is_mix = loader.planning().order.is_mix();
+        Listing { outputs, description: &description, is_mix }.print(&batches, &keys)?;
+        let Some(png) = png else { return Ok(()) };
+        let legend = sheet::write(png, &batches, outputs, recipe.ops().value)?;
+        say(printable(&format!("{}: {}", png.display(), legend.join("; "))))
+    })
+}
