@@ -1,13 +1,14 @@
 """The training loop that every contender feeds, and the checks on what arrives."""
 
+import os
 import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from benches import data
+from benches import data, references
 from benches.contenders import Epochs
 from benches.workloads import SORT_WINDOW, Workload
 
@@ -23,14 +24,14 @@ def consume(batches: Iterable[np.ndarray], workload: Workload, waits: array) -> 
     """Reads one byte of every page, and notes each wait in seconds. Returns the sample count."""
     clock, samples = time.perf_counter, 0
     shape, dtype = workload.sample_shape, np.dtype(workload.dtype)
-    budget = workload.batch_size if workload.ragged else None
+    budget, padded = workload.batch_size if workload.ragged else None, workload.padded
     asked = clock()
     for batch in batches:
         waits.append(clock() - asked)
         if budget:
             if batch.ndim != 2 or batch.size > budget or batch.dtype != dtype:
                 raise DeliveryError(f"a batch is {batch.shape} {batch.dtype}, not {budget} {dtype}")
-        elif batch.shape[1:] != shape or batch.dtype != dtype:
+        elif batch.shape[1 + padded :] != shape or batch.dtype != dtype:
             raise DeliveryError(f"a batch is {batch.shape} {batch.dtype}, not n x {shape} {dtype}")
         np.frombuffer(batch, np.uint8)[::PAGE_BYTES].tobytes()
         samples += len(batch)
@@ -49,17 +50,41 @@ def run_epochs(
     """Consumes whole epochs, at least `count` and for at least `seconds`. Returns how many."""
     end, done = time.perf_counter() + seconds, 0
     steps = -(-workload.samples // workload.batch_size)
+    spare = os.cpu_count() if workload.streamed else 0
     while done < count or time.perf_counter() < end:
         noted = array("d")
         samples = consume(epochs(), workload, noted)
         if samples != workload.samples:
             raise DeliveryError(f"an epoch had {samples} samples, not {workload.samples}")
-        if not workload.ragged and len(noted) != steps:
+        if not workload.ragged and not 0 <= len(noted) - steps <= spare:
             raise DeliveryError(f"an epoch had {len(noted)} batches, not {steps}")
         if waits is not None:
             waits.extend(noted)
         done += 1
     return done
+
+
+def endless(epochs: Epochs) -> Iterator[np.ndarray]:
+    while True:
+        yield from epochs()
+
+
+def steady_rate(epochs: Epochs, workload: Workload, warm_up: float, seconds: float) -> float:
+    """Samples a second after a warm-up. Neither span is rounded to whole epochs."""
+    batches = endless(epochs)
+
+    def run(seconds: float) -> float:
+        start = time.perf_counter()
+
+        def some() -> Iterator[np.ndarray]:
+            while time.perf_counter() - start < seconds:
+                yield next(batches)
+
+        return consume(some(), workload, array("d")) / (time.perf_counter() - start)
+
+    next(batches)
+    run(warm_up)
+    return run(seconds)
 
 
 def check_rows(batches: Iterable[np.ndarray], workload: Workload) -> None:
@@ -89,6 +114,12 @@ def check_sequences(batches: Iterable[np.ndarray], workload: Workload) -> None:
         raise DeliveryError("an epoch was not shuffled")
     if (padding := 1 - len(values) / elements) > MOST_PADDING:
         raise DeliveryError(f"an epoch was {padding:.0%} padding, so it was not sorted by length")
+
+
+def check_padded(batches: Iterable[np.ndarray], workload: Workload) -> None:
+    """Checks that an epoch holds every sample once, as the reference library reads it."""
+    if not np.array_equal(references.sums(batches), references.expected(workload)):
+        raise DeliveryError("an epoch did not hold every sample once")
 
 
 def _fingerprints(rows: np.ndarray) -> np.ndarray:

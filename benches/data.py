@@ -30,7 +30,7 @@ def images() -> Path:
         photos.write_folder(folder, IMAGE_COUNT)
         print(f"the mean JPEG has {mean_file_size(folder) / 1000:.1f} KB", file=sys.stderr)
 
-    return _once("images", write)
+    return once("images", write)
 
 
 def rows() -> Path:
@@ -39,7 +39,7 @@ def rows() -> Path:
     def write(path: Path) -> None:
         np.save(path, np.random.default_rng(1).integers(256, size=ROWS_SHAPE, dtype=np.uint8))
 
-    return _once("rows.npy", write)
+    return once("rows.npy", write)
 
 
 def tiny() -> Path:
@@ -48,7 +48,7 @@ def tiny() -> Path:
     def write(path: Path) -> None:
         np.save(path, np.random.default_rng(2).random(TINY_SHAPE, dtype=np.float32))
 
-    return _once("tiny.npy", write)
+    return once("tiny.npy", write)
 
 
 def handoff() -> Path:
@@ -57,7 +57,7 @@ def handoff() -> Path:
     def write(path: Path) -> None:
         np.save(path, np.random.default_rng(3).random(HANDOFF_SHAPE, dtype=np.float32))
 
-    return _once("handoff.npy", write)
+    return once("handoff.npy", write)
 
 
 def tokens() -> Path:
@@ -69,7 +69,7 @@ def tokens() -> Path:
         sequences = dictionary.sequences(LONGEST)[:SEQUENCE_COUNT]
         _save_sequences(folder, np.concatenate(sequences), np.array([*map(len, sequences)]))
 
-    return _once("tokens", write)
+    return once("tokens", write)
 
 
 def more_tokens() -> Path:
@@ -79,7 +79,7 @@ def more_tokens() -> Path:
         values, offsets = load_sequences(tokens())
         _save_sequences(folder, np.tile(values, COPIES), np.tile(np.diff(offsets), COPIES))
 
-    return _once("more-tokens", write)
+    return once("more-tokens", write)
 
 
 def load_sequences(folder: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +115,7 @@ def warm(path: Path) -> None:
                 pass
 
 
-def _once(name: str, write: Callable[[Path], None]) -> Path:
+def once(name: str, write: Callable[[Path], None]) -> Path:
     """Writes under a temporary name and renames, so that an interrupted run leaves no half."""
     path = FOLDER / name
     if not path.exists():

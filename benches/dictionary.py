@@ -13,17 +13,21 @@ from benches import debian
 TOKEN = re.compile(rb"\w+|[^\w\s]")
 
 
-def sequences(longest: int) -> list[np.ndarray]:
-    """One for each entry, cut to `longest`. Ids start at 1, so that 0 is always padding."""
+def entries() -> list[bytes]:
     with debian.files("dict-gcide", "usr/share/dictd/gcide.*") as found:
         paths = {path.suffix: path for path in found}
         text = gzip.decompress(paths[".dz"].read_bytes())
         lines = paths[".index"].read_bytes().splitlines()
     # A line is a headword, an offset and a size. Several headwords can share one entry.
     spans = sorted({tuple(map(_number, line.split(b"\t")[1:3])) for line in lines})
+    return [text[start : start + size] for start, size in spans]
+
+
+def sequences(longest: int) -> list[np.ndarray]:
+    """One for each entry, cut to `longest`. Ids start at 1, so that 0 is always padding."""
     ids: dict[bytes, int] = defaultdict(count(1).__next__)
-    entries = (TOKEN.findall(text, start, start + size)[:longest] for start, size in spans)
-    return [np.array([ids[token] for token in entry], np.int32) for entry in entries]
+    cut = (TOKEN.findall(entry)[:longest] for entry in entries())
+    return [np.array([ids[token] for token in entry], np.int32) for entry in cut]
 
 
 def _number(digits: bytes) -> int:

@@ -22,7 +22,7 @@ BILLION = 1_000_000_000
 LATER_EPOCHS = 3
 IDLE_SECONDS = 3.0
 SETTLE_SECONDS = 0.5
-PACE_SECONDS = 1.0
+PACE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,11 @@ def pace(workload: Workload, workers: int | None) -> Pace:
     with daemon.serve(workers) as server:
         interpreter = usage.memory_bytes([os.getpid()])
         epochs = ringfeed_loader.load(Setup(workload, workers or usage.cores(), server.socket))
-        consumer.run_epochs(epochs, workload, seconds=PACE_SECONDS / 4)
-        start = time.perf_counter()
-        count = consumer.run_epochs(epochs, workload, seconds=PACE_SECONDS)
-        seconds = time.perf_counter() - start
+        rate = consumer.steady_rate(epochs, workload, PACE_SECONDS / 2, PACE_SECONDS)
         used = usage.memory_bytes(usage.family()) - interpreter
         maps = psutil.Process(server.pids()[0]).memory_maps()
         index = sum(mapping.size for mapping in maps if "memfd:ringfeed-index" in mapping.path)
-    return Pace(count * workload.units() / seconds, used, index)
+    return Pace(rate * workload.units() / workload.samples, used, index)
 
 
 def packed_share(workers: int | None) -> float:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import astuple, dataclass
 from statistics import median
 
-from benches import data, isolate, memcpy, trial
+from benches import data, isolate, memcpy, references, trial
 from benches.contenders import Entry
 from benches.trial import Result
 from benches.workloads import Workload
@@ -27,6 +27,8 @@ def run(
     trials = [(entry.contender, trial.measure, entry) for entry in entries]
     if with_limit:
         trials.insert(1, (memcpy.NAME, memcpy.measure, workload))
+    if workload.padded:
+        references.expected(workload)  # Makes the data that the trials compare with.
     results: dict[str, list[Result]] = defaultdict(list)
     for number in range(1, rounds + 1):
         data.warm(workload.path())

@@ -13,7 +13,17 @@ from benches.race import Score
 from benches.targets import Verdict
 from benches.workloads import Workload
 
-PACKAGES = ("ringfeed", "torch", "torchvision", "mlx-data", "numpy")
+PACKAGES = (
+    "ringfeed",
+    "torch",
+    "torchvision",
+    "mlx-data",
+    "numpy",
+    "webdataset",
+    "datasets",
+    "tokenizers",
+    "soundfile",
+)
 
 
 def header(rounds: int, workers: int | None) -> str:
@@ -61,7 +71,8 @@ def verdicts(found: list[Verdict]) -> str:
 
 def _amounts(workload: Workload) -> str:
     path, size = workload.path(), f"{workload.batch_size:,}"
-    kind = f"files of mean {data.mean_file_size(path) / 1000:.0f} KB" if path.is_dir() else "rows"
+    mean = sum(file.stat().st_size for file in data.files_in(path)) / workload.samples
+    kind = f"samples of mean {mean / 1000:.3g} KB on disk" if path.is_dir() else "rows"
     if workload.ragged:
         kind, size = f"sequences with {workload.units():,} tokens", f"at most {size} elements"
     return f"{workload.samples:,} {kind}, in batches of {size}"

@@ -19,7 +19,18 @@ from benches.contenders import (
 )
 from benches.race import Score
 from benches.units import MB, duration, megabytes, rate
-from benches.workloads import HANDOFF, IMAGES, MORE_TOKENS, ROWS, TINY, TOKENS, Workload
+from benches.workloads import (
+    HANDOFF,
+    IMAGES,
+    RECORDINGS,
+    ROWS,
+    SHARDS,
+    TENFOLD,
+    TEXTS,
+    TINY,
+    TOKENS,
+    Workload,
+)
 
 PROCESS_BYTES = 40 * MB
 SAMPLE_BYTES = 64
@@ -28,6 +39,7 @@ START_SECONDS = 0.3
 IDLE_SHARE = 0.01
 PACKED_SHARE = 0.99
 DRIFT = 0.15
+BUCKET_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,9 @@ LEADS = (
     Lead(HANDOFF, "50 x less time a batch than torch with workers", 50, (TORCH_WORKERS,)),
     Lead(TOKENS, "planned: 3 x the fastest peer", 3),
     Lead(TOKENS, "windowed: 2 x mlx-data", 2, (MLX_DATA,), RINGFEED_WINDOWED),
+    Lead(SHARDS, "2 x webdataset with torch's workers", 2),
+    Lead(TEXTS, "5 x datasets, streaming", 5),
+    Lead(RECORDINGS, "1.5 x soundfile with torch's workers", 1.5),
 )
 
 
@@ -150,18 +165,23 @@ def packing(rounds: int, workers: int | None) -> Iterator[Verdict]:
 
 
 def scale(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    for workload in TENFOLD:
+        yield from _scale(workload, rounds, workers)
+
+
+def _scale(workload: Workload, rounds: int, workers: int | None) -> Iterator[Verdict]:
     from benches import probes
 
     def run(workload: Workload) -> probes.Pace:
         data.warm(workload.path())
         return isolate.call(probes.pace, workload, workers)
 
-    found = [(run(TOKENS), run(MORE_TOKENS)) for _ in range(rounds)]
+    found = [(run(workload), run(TENFOLD[workload])) for _ in range(rounds)]
     less, more = (
         probes.Pace(*map(median, zip(*map(astuple, paces), strict=True)))
         for paces in zip(*found, strict=True)
     )
-    subject, ratio = f"scale, {data.COPIES} x the tokens", more.rate / less.rate
+    subject, ratio = f"scale, {data.COPIES} x the {workload.name}", more.rate / less.rate
     yield Verdict(
         subject,
         f"the same rate, within the drift of {DRIFT:.0%}",
@@ -177,7 +197,29 @@ def scale(rounds: int, workers: int | None) -> Iterator[Verdict]:
     )
 
 
-PROBES = {"memory": memory, "start": start, "idle": idle, "packing": packing, "scale": scale}
+def bucket(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    from benches import remote
+
+    data.warm(SHARDS.path())
+    with tempfile.TemporaryDirectory(prefix="ringfeed-bench-") as folder:
+        found = [remote.compare(Path(folder), workers) for _ in range(rounds)]
+    local, distant = map(median, zip(*found, strict=True))
+    yield Verdict(
+        f"bucket, {duration(remote.DELAY_SECONDS)} away",
+        f"{BUCKET_SHARE:.0%} of the local rate on shards",
+        f"{distant / local:.0%}: {rate(distant)} against {rate(local)}",
+        distant / local >= BUCKET_SHARE,
+    )
+
+
+PROBES = {
+    "memory": memory,
+    "start": start,
+    "idle": idle,
+    "packing": packing,
+    "scale": scale,
+    "bucket": bucket,
+}
 
 
 def _name_bytes(path: Path) -> int:

@@ -2,7 +2,6 @@
 
 import time
 from array import array
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -51,6 +50,8 @@ def measure(entry: Entry, workers: int | None) -> Result:
 
         median_wait, p99_wait = np.percentile(waits, (50, 99))
         del waits
+        if workload.padded:
+            consumer.check_padded(epochs(), workload)
         memory = _peak_memory(epochs, workload)
     rate, samples = count * workload.units() / seconds, count * workload.samples
     return Result(rate, cpu / samples * 1000, memory, first_batch, median_wait, p99_wait)
@@ -82,11 +83,9 @@ def _peak_memory(epochs: Epochs, workload: Workload) -> int:
             time.sleep(MEMORY_INTERVAL_SECONDS)
         return peak
 
-    def endless() -> Iterator[np.ndarray]:
-        while True:
-            yield from epochs()
-
     with ThreadPoolExecutor(1) as pool:
         peak = pool.submit(sample)
-        consumer.consume(takewhile(lambda _: not peak.done(), endless()), workload, array("d"))
+        consumer.consume(
+            takewhile(lambda _: not peak.done(), consumer.endless(epochs)), workload, array("d")
+        )
         return peak.result()

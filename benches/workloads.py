@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benches import data
+from benches import data, formats
 
 CROP = 224
 CROP_SCALE = (0.08, 1.0)
 CROP_RATIO = (3 / 4, 4 / 3)
 SORT_WINDOW = 10_000
+MAX_TOKENS = 512
 
 # Both spans are rounded up to whole epochs.
 WARM_UP_SECONDS = 1.0
@@ -31,6 +32,10 @@ class Workload:
     window_seconds: float = WINDOW_SECONDS
     ragged: bool = False
     """The samples are sequences, and `batch_size` is the most elements, padding included."""
+    padded: bool = False
+    """The samples are sequences, and a batch of `batch_size` is as long as its longest."""
+    streamed: bool = False
+    """A peer's workers each read their own files, so each may end with a short batch."""
 
     @property
     def unit(self) -> str:
@@ -89,6 +94,48 @@ TOKENS = Workload(
     window_seconds=1.5,
     ragged=True,
 )
-MORE_TOKENS = replace(TOKENS, path=data.more_tokens, samples=data.COPIES * TOKENS.samples)
+SHARDS = replace(
+    IMAGES,
+    name="shards",
+    summary=f"the work of images, from tar shards of {formats.SHARD_SAMPLES}; the first epoch",
+    path=formats.shards,
+    streamed=True,
+)
+TEXTS = Workload(
+    name="texts",
+    summary=f"Parquet, shuffled, GPT-2's tokens up to {MAX_TOKENS}, padded; the first epoch",
+    path=formats.texts,
+    samples=formats.TEXT_COUNT,
+    sample_shape=(),
+    dtype="int32",
+    batch_size=256,
+    first_epoch=True,
+    padded=True,
+    streamed=True,
+)
+RECORDINGS = Workload(
+    name="recordings",
+    summary="FLAC of 2 to 15 s at 16 kHz, shuffled, decoded, padded; the first epoch",
+    path=formats.recordings,
+    samples=formats.RECORDING_COUNT,
+    sample_shape=(),
+    dtype="float32",
+    batch_size=32,
+    first_epoch=True,
+    padded=True,
+)
 
-WORKLOADS = {workload.name: workload for workload in (IMAGES, ROWS, TINY, HANDOFF, TOKENS)}
+TENFOLD = {
+    workload: replace(workload, path=path, samples=data.COPIES * workload.samples)
+    for workload, path in (
+        (TOKENS, data.more_tokens),
+        (SHARDS, formats.more_shards),
+        (TEXTS, formats.more_texts),
+        (RECORDINGS, formats.more_recordings),
+    )
+}
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (IMAGES, ROWS, TINY, HANDOFF, TOKENS, SHARDS, TEXTS, RECORDINGS)
+}

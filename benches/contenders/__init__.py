@@ -12,7 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from benches.workloads import HANDOFF, IMAGES, ROWS, TINY, TOKENS, Workload
+from benches.workloads import (
+    HANDOFF,
+    IMAGES,
+    RECORDINGS,
+    ROWS,
+    SHARDS,
+    TEXTS,
+    TINY,
+    TOKENS,
+    Workload,
+)
 
 Epochs = Callable[[], Iterator[np.ndarray]]
 """Each call starts a newly shuffled epoch, and yields each batch's main field, contiguous."""
@@ -50,6 +60,10 @@ TORCH_WORKERS_GETITEMS = "torch-workers-getitems"
 TORCH_INLINE = "torch-inline"
 TORCH_INLINE_SLICES = "torch-inline-slices"
 MLX_DATA = "mlx-data"
+WEBDATASET = "webdataset"
+DATASETS = "datasets"
+DATASETS_THREADS = "datasets-threads"
+SOUNDFILE = "soundfile"
 
 # docs/benchmarks.md lists the settings that were tried.
 ENTRIES = (
@@ -77,4 +91,11 @@ ENTRIES = (
     Entry(TORCH_WORKERS_GETITEMS, TOKENS, "torch_tokens:workers", {"prefetch": 8}),
     Entry(TORCH_INLINE_SLICES, TOKENS, "torch_tokens:inline"),
     Entry(MLX_DATA, TOKENS, "mlx_data:tokens"),
+    Entry(RINGFEED, SHARDS, "ringfeed_loader:load"),
+    Entry(WEBDATASET, SHARDS, "torch_formats:shards", {"prefetch": 8}),
+    Entry(RINGFEED, TEXTS, "ringfeed_loader:load"),
+    Entry(DATASETS, TEXTS, "torch_formats:texts", {"prefetch": 8}),
+    Entry(DATASETS_THREADS, TEXTS, "torch_formats:texts", {"threads": True}),
+    Entry(RINGFEED, RECORDINGS, "ringfeed_loader:load"),
+    Entry(SOUNDFILE, RECORDINGS, "torch_formats:recordings"),
 )

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import ringfeed
-from benches import data
+from benches import data, formats
 from benches.contenders import Epochs, Setup
-from benches.workloads import CROP, IMAGES, SORT_WINDOW, Workload
+from benches.workloads import CROP, MAX_TOKENS, SORT_WINDOW, Workload
+
+# The field that a trainer reads, by workload; "x" for the others.
+FIELDS = {"images": "image", "shards": "jpg", "texts": "tokens", "recordings": "audio"}
 
 
 def load(setup: Setup, lengths: str | None = None, **stream_keys: Any) -> Epochs:
@@ -15,7 +18,7 @@ def load(setup: Setup, lengths: str | None = None, **stream_keys: Any) -> Epochs
     if lengths:
         stream["batch"]["lengths"] = lengths
     loader = ringfeed.Loader(stream, socket=str(setup.socket))
-    field = itemgetter("image" if setup.workload == IMAGES else "x")
+    field = itemgetter(FIELDS.get(setup.workload.name, "x"))
     return lambda: map(field, loader)
 
 
@@ -23,19 +26,21 @@ def spec(workload: Workload) -> dict[str, Any]:
     if workload.ragged:
         batch = {"key": "x", "max_elements": workload.batch_size, "window": SORT_WINDOW}
         return ragged_spec(workload.path(), batch)
-    if workload != IMAGES:
-        return array_spec(workload.path(), workload.batch_size)
-    return {
-        "source": {"kind": "image_folder", "path": str(workload.path())},
-        "shuffle": True,
-        "ops": [
-            {"op": "decode_image"},
+    match workload.name:
+        case "images" | "shards":
+            kind = "image_folder" if workload.name == "images" else "tar"
             # The default scale and ratio are torchvision's, and so the workload's.
-            {"op": "random_resized_crop", "size": CROP},
-            {"op": "random_hflip"},
-        ],
-        "batch": {"size": workload.batch_size},
-    }
+            crop = {"op": "random_resized_crop", "size": CROP}
+            ops = [{"op": "decode_image"}, crop, {"op": "random_hflip"}]
+        case "texts":
+            kind, tokenizer = "parquet", str(formats.tokenizer())
+            ops = [{"op": "tokenize", "tokenizer": tokenizer, "max_length": MAX_TOKENS}]
+        case "recordings":
+            kind, ops = "audio_folder", [{"op": "decode_audio"}]
+        case _:
+            return array_spec(workload.path(), workload.batch_size)
+    source, batch = {"kind": kind, "path": str(workload.path())}, {"size": workload.batch_size}
+    return {"source": source, "shuffle": True, "ops": ops, "batch": batch}
 
 
 def ragged_spec(folder: Path, batch: dict[str, Any]) -> dict[str, Any]:
