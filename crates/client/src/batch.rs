@@ -124,7 +124,8 @@ impl Batch {
     }
 
     /// The real elements of the key field, or else the samples, in this step over all ranks, and
-    /// over the whole group of steps with `accumulate`. There is none under `shard = "rank"`.
+    /// over the whole group of steps with `accumulate`. With `length_field`, it is the sum of that
+    /// field, rounded up. There is none under `shard = "rank"`.
     pub fn step_elements(&self) -> Option<u64> {
         self.header.step_elements
     }

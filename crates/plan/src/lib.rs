@@ -15,6 +15,7 @@ mod order;
 mod rank;
 mod rules;
 mod shuffle;
+mod stand_in;
 mod views;
 
 pub use chunks::{BatchRule, Chunks, ChunksError, MAX_ROWS, Strategy};
@@ -27,4 +28,5 @@ pub use order::{MAX_BLOCKS, Order, Pick};
 pub use rank::{Rank, RankError};
 pub use rules::{Batching, Dynamic, Last, MAX_WINDOW, Outliers, Overlong, Packing, Rules};
 pub use shuffle::Permutation;
+pub use stand_in::{MAX_STAND_IN, from_millionths, to_millionths};
 pub use views::{MAX_LISTED, Part, Selection, TooMany};

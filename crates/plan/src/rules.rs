@@ -22,6 +22,9 @@ pub struct Rules {
     pub chunks: Option<Chunks>,
     /// The lengths that the key's first axis may have, ascending; empty for any.
     pub pad_to: Vec<usize>,
+    /// Whether each sample has one length that stands in for its shape. Those and the budget are
+    /// then in millionths.
+    pub stand_in: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +106,7 @@ impl Rules {
             concat: None,
             chunks: None,
             pad_to: Vec::new(),
+            stand_in: false,
         }
     }
 

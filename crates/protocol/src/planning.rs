@@ -18,7 +18,7 @@ use crate::spec::StreamSpec;
 pub enum Sight {
     /// Nothing: batches are counted off.
     Blind,
-    /// Its shape, or whether it is kept; known beforehand.
+    /// Its shape, or whether it is kept, or else its stand-in; known beforehand.
     Beforehand,
     /// The same, known only once it has been loaded.
     OnLoad,
@@ -32,6 +32,9 @@ pub struct Planning {
     pub sight: Sight,
     /// Under `shard = "rank"`, each rank plans as if it were alone.
     pub rank: Rank,
+    /// Whether the ops may drop a sample that the plan has put in a batch. A plan from stand-ins
+    /// never sees what they drop, so it is the same whether or not that is known beforehand.
+    pub thins_batches: bool,
     /// The key field's position and declaration.
     key: Option<(usize, Field)>,
 }
@@ -63,14 +66,16 @@ impl Planning {
         let is_counted = matches!(rules.batching, Batching::Fixed { .. });
         let sight = if is_counted && key.is_none() && !description.filters {
             Sight::Blind
-        } else if key.iter().all(knows)
-            && (!description.filters || table.is_some_and(Lengths::filters))
+        } else if rules.stand_in
+            || key.iter().all(knows)
+                && (!description.filters || table.is_some_and(Lengths::filters))
         {
             Sight::Beforehand
         } else {
             Sight::OnLoad
         };
-        Planning { rules, order, lengths, sight, rank, key }
+        let thins_batches = rules.stand_in && description.filters;
+        Planning { rules, order, lengths, sight, rank, thins_batches, key }
     }
 
     pub fn epoch<T: Clone>(&self, epoch: u64, from: Mark) -> Epoch<T> {
@@ -86,6 +91,15 @@ impl Planning {
     pub fn window(&self, epoch: u64, positions: Range<u64>) -> Vec<Candidate<Pick>> {
         let picks = self.picks(epoch, positions);
         let table = self.lengths.as_ref().filter(|_| self.sight != Sight::Blind);
+        if self.rules.stand_in {
+            // A sample that has none fails in its batch.
+            let candidate = |tag: Pick| {
+                let length = table.and_then(|table| table.stand_in(tag.sample)).unwrap_or(0);
+                let shape = Shape::from_buf_and_len([length as usize, 0, 0, 0], 1);
+                Candidate { tag, shape, fate: Fate::Kept }
+            };
+            return picks.into_iter().map(candidate).collect();
+        }
         let (mut fixed, mut extents, mut rank) = (Shape::new(), Vec::new(), 0);
         if let Some((at, field)) = &self.key {
             match (field.fixed_shape(), table) {

@@ -53,7 +53,8 @@ class Batch(MutableMapping[str, Any]):
     last_chunk: bool
     """False if `batch.sizes` has cut this step into chunks, and more of them follow."""
     step_elements: int | None
-    """Real elements of the key field, or else samples, in this step over all ranks."""
+    """Real elements of the key field, or else samples, in this step over all ranks. With
+    `batch.length_field`, the sum of that field, rounded up."""
 
     # What is known about the rows stays in NumPy until it is asked for.
     _arrays: Arrays

@@ -1,8 +1,10 @@
 //! Finding each sample's shapes, and whether the ops keep it, before any is loaded for a batch.
 //!
-//! The source is asked first, then its `sizes` file. What the plan needs beyond those is measured.
+//! The source is asked first, then its `sizes` file. What the plan needs beyond those is measured,
+//! unless `batch.length_field` stands in for it.
 
 mod cache;
+mod column;
 mod derive;
 mod forked;
 mod measure;
@@ -28,7 +30,19 @@ const MEMORY_SHARE: u64 = 4;
 
 /// What is known of the samples' shapes after the ops. `index` is the source's own.
 pub(crate) fn table(recipe: &Recipe, index: &Index) -> Result<Option<LengthTable>, SpecError> {
-    table_with_cache(recipe, index, sources::cache::folder("lengths").as_deref())
+    let shapes = table_with_cache(recipe, index, sources::cache::folder("lengths").as_deref())?;
+    with_stand_ins(recipe, index, shapes)
+}
+
+/// `shapes`, with the values of `batch.length_field` if there is one.
+pub(crate) fn with_stand_ins(
+    recipe: &Recipe,
+    index: &Index,
+    shapes: Option<LengthTable>,
+) -> Result<Option<LengthTable>, SpecError> {
+    let Some(name) = recipe.length_field() else { return Ok(shapes) };
+    let stand_ins = Some(column::stand_ins(recipe, index, &name)?);
+    Ok(Some(LengthTable { stand_ins, kept: None, ..shapes.unwrap_or_default() }))
 }
 
 fn table_with_cache(
@@ -93,6 +107,7 @@ fn table_of(
     let is_unknown = |key: usize| !fields[key].is_fixed() && table.fields[key].is_none();
     let lacks_key = needs_key && key.is_some_and(is_unknown);
     if (lacks_key || !trace.filters.is_empty() && table.kept.is_none())
+        && recipe.length_field().is_none()
         && let Some(measured) = measured(&fields)
     {
         let measured = measure::table(&fields, !trace.filters.is_empty(), &measured);

@@ -5,18 +5,12 @@
 use std::collections::BTreeSet;
 
 use half::{bf16, f16};
-use ringfeed_array::{Number, Scalar, index::byte_size};
+use ringfeed_array::{Number, Scalar};
 use ringfeed_plan::{MAX_LISTED, Selection, TooMany};
 use ringfeed_protocol::spec::{Entry, SpecError};
-use ringfeed_source::{DType, Field, FieldKind, Rows, SampleError, Source};
+use ringfeed_source::{DType, Field, Source};
 
-use crate::buffer::Buffer;
-
-/// The most samples in one read.
-const GROUP: usize = 4096;
-
-/// The most bytes of other fields in one read, should the source write them all the same.
-const GROUP_BYTES: usize = 8 << 20;
+use super::one_field::{self, OneField};
 
 /// The field that a source's classes are about.
 const CLASS_FIELD: &str = "label";
@@ -33,40 +27,23 @@ pub struct Labels<'a> {
 impl Labels<'_> {
     /// The position of the field that `name` names.
     fn position(&self, name: &Entry) -> Result<usize, SpecError> {
-        let fields = self.source.fields();
-        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).zip(0..).collect();
-        let position = name.choice(&names).map_err(|SpecError { key, message, .. }| {
-            key.error(format!("{message}; views see the source's own fields, before the ops"))
-        })?;
-        let Field { name: field, kind, shape, .. } = &fields[position];
-        if *kind != FieldKind::Array || shape.iter().any(|&extent| extent != Some(1)) {
-            return Err(name.error(format!(
-                "\"{field}\" is not a single number; name a field that is, such as a label"
-            )));
-        }
-        Ok(position)
+        one_field::position(self.source.fields(), name, "views see", "a label")
     }
 
     /// The label of each selected sample.
     pub fn read(&mut self, name: &Entry, selection: &Selection) -> Result<Vec<u64>, SpecError> {
-        let (wanted, fields) = (self.position(name)?, self.source.fields().to_vec());
+        let (wanted, fields) = (self.position(name)?, self.source.fields());
         if selection.len() > MAX_LISTED {
             let many = TooMany(selection.len());
             return Err(name.error(format!("{many}; put a range or a split before it")));
         }
-        let sample_bytes =
-            fields.iter().filter_map(Field::fixed_bytes).fold(1, usize::saturating_add);
-        let group = (GROUP_BYTES / sample_bytes).clamp(1, GROUP);
-        let dtype = fields[wanted].dtype;
-        let (values, others) = Default::default();
-        let mut rows = OneField { fields, wanted, count: 0, values, others };
+        let (mut rows, dtype) = (OneField::new(fields, wanted), fields[wanted].dtype);
+        let group = rows.group();
         let mut labels = Vec::with_capacity(selection.len() as usize);
         for start in (0..selection.len()).step_by(group) {
             let mut samples = selection.samples(start..start + group as u64);
             samples.iter_mut().for_each(|sample| *sample += self.first);
-            rows.count = samples.len();
-            self.source.get_into(&samples, &mut rows).map_err(|error| name.error(error))?;
-            let values = rows.column(wanted).chunks_exact(dtype.size());
+            let values = rows.read(self.source, &samples).map_err(|error| name.error(error))?;
             labels.extend(values.map(|bytes| label(dtype, bytes)));
         }
         Ok(labels)
@@ -141,40 +118,6 @@ fn label(dtype: DType, bytes: &[u8]) -> u64 {
         DType::F32 => real(read!(f32)),
         DType::F64 => real(read!(f64)),
         other => unreachable!("no source has {other} fields"),
-    }
-}
-
-/// Rows that keep one field of a single number.
-struct OneField {
-    fields: Vec<Field>,
-    wanted: usize,
-    count: usize,
-    values: Buffer,
-    /// Every other field of every row is written over the one before.
-    others: Buffer,
-}
-
-impl Rows for OneField {
-    fn column(&mut self, field: usize) -> &mut [u8] {
-        let size = self.fields[field].fixed_bytes().expect("only a fixed field has a column");
-        let buffer = if field == self.wanted { &mut self.values } else { &mut self.others };
-        buffer.room(size * self.count)
-    }
-
-    fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
-        let known = &self.fields[field];
-        let Some(size) = byte_size(shape, known.dtype).ok().filter(|_| known.admits(shape)) else {
-            let name = &known.name;
-            return Err(SampleError::new(format!("field \"{name}\" cannot have shape {shape:?}")));
-        };
-        if field == self.wanted {
-            return Ok(&mut self.column(field)[row * size..][..size]);
-        }
-        Ok(self.others.room(size))
-    }
-
-    fn wants(&self, field: usize) -> bool {
-        field == self.wanted
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `select` key: index views, applied to a source or to each source of a mix.
 
 mod labels;
+pub mod one_field;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::form::Ledger;
-use crate::{Content, Dropped, Item, Mark, Rank};
+use crate::stand_in::PARTS;
+use crate::{Content, Dropped, Item, Mark, Rank, Rules};
 
 #[derive(Debug)]
 pub(super) struct Outbox<T> {
@@ -13,6 +14,8 @@ pub(super) struct Outbox<T> {
     summed: usize,
     /// The elements of the open group of steps so far.
     pub elements: u64,
+    /// Whether those are millionths, which `step_elements` rounds up to whole units.
+    stand_in: bool,
     /// The job's totals as of the newest item.
     pub reported: Ledger,
     /// This rank's share of their drops, as far as no item has it yet.
@@ -22,16 +25,17 @@ pub(super) struct Outbox<T> {
 }
 
 impl<T> Outbox<T> {
-    /// With `knows_end`, the last item is known for what it is as soon as it is made.
-    pub fn new(rank: Rank, knows_end: bool, elements: u64) -> Outbox<T> {
+    pub fn new(rules: &Rules, rank: Rank, elements: u64) -> Outbox<T> {
         Outbox {
             rank,
             items: VecDeque::new(),
             summed: 0,
             elements,
+            stand_in: rules.stand_in,
             reported: Ledger::default(),
             share: Dropped::default(),
-            hold_newest: !knows_end,
+            // With a count of steps, the last item is known for what it is as soon as it is made.
+            hold_newest: rules.steps_per_epoch.is_none(),
         }
     }
 
@@ -77,9 +81,10 @@ impl<T> Outbox<T> {
 
     /// Ends a group of `accumulate` steps.
     pub fn close_group(&mut self) {
+        let elements = if self.stand_in { self.elements.div_ceil(PARTS) } else { self.elements };
         for item in self.items.range_mut(self.summed..) {
             if let Content::Chunk(chunk) = &mut item.content {
-                chunk.step_elements = self.elements;
+                chunk.step_elements = elements;
             }
         }
         (self.summed, self.elements) = (self.items.len(), 0);

@@ -74,7 +74,7 @@ impl<T: Clone> Sighted<T> {
             step: Step::new(),
             steps: from.step,
             dealt: from.dealt,
-            outbox: Outbox::new(rank, cycles, from.elements),
+            outbox: Outbox::new(rules, rank, from.elements),
         };
         let per_step = rules.per_step(rank);
         if rules.steps_per_epoch.is_some_and(|steps| from.step >= steps) {

@@ -30,8 +30,9 @@ pub struct Merged<'a> {
 
 impl<'a> Merged<'a> {
     pub fn new(rules: &'a Rules) -> Merged<'a> {
-        let (concat, pad_to) = (rules.concat, &rules.pad_to);
-        Merged { concat, pad_to, samples: 0, length: 0, others: Shape::new() }
+        // A stand-in is the extent on whichever axis is concatenated.
+        let concat = rules.concat.map(|axis| if rules.stand_in { 0 } else { axis });
+        Merged { concat, pad_to: &rules.pad_to, samples: 0, length: 0, others: Shape::new() }
     }
 
     #[inline]

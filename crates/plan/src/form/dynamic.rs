@@ -6,10 +6,22 @@ use super::cost::{Merged, elements};
 use super::sort::ascending;
 use super::turns::Turns;
 use super::{Ledger, Member, Occasion, Refusal, beyond_pad_to};
-use crate::{Candidate, Dynamic, Last, Outliers, Rules};
+use crate::{Candidate, Dynamic, Last, Outliers, Rules, from_millionths};
 
 /// Nothing is carried past this many windows, which bounds the memory and the cost of a resume.
 const SETTLE_EVERY: u64 = 8;
+
+#[cold]
+fn over_budget(rules: &Rules, cost: u64, most: u64) -> String {
+    let (takes, most) = match rules.stand_in {
+        true => (format!("has the length {}", from_millionths(cost)), from_millionths(most)),
+        false => (format!("takes {cost} elements alone"), most.to_string()),
+    };
+    format!(
+        "{takes}, more than batch.max_elements ({most}); raise that, or set batch.outliers to \
+         \"keep\" or \"drop\""
+    )
+}
 
 #[derive(Debug)]
 pub(crate) struct Grouper<T> {
@@ -101,10 +113,7 @@ impl<T> Grouper<T> {
                     *place = None;
                     continue;
                 }
-                Outliers::Error if is_outlier => Some(format!(
-                    "takes {cost} elements alone, more than batch.max_elements ({max_elements}); \
-                     raise that, or set batch.outliers to \"keep\" or \"drop\""
-                )),
+                Outliers::Error if is_outlier => Some(over_budget(rules, cost, max_elements)),
                 _ => beyond_pad_to(rules, shape),
             };
             if let Some(why) = refused {

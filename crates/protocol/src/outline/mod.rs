@@ -5,6 +5,7 @@
 
 mod blocks;
 mod lengths;
+mod stand_ins;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use ringfeed_plan::Order;
 
 pub use self::blocks::in_blocks;
 pub use self::lengths::{Extent, LengthTable, Lengths};
+pub use self::stand_ins::{Flaw, StandIns};
 
 type Blob = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -57,12 +59,16 @@ impl Outline {
 }
 
 /// Makes an index blob. Each table of `lengths` must have an entry for every sample of the source.
+/// Its stand-ins go into the data's digest.
 pub fn write(
     order: &Order,
     lengths: Option<&LengthTable>,
-    digests: Digests,
+    mut digests: Digests,
     source_index: &[u8],
 ) -> Vec<u8> {
+    if let Some(stand_ins) = lengths.and_then(|table| table.stand_ins.as_ref()) {
+        digests.data = stand_ins.added_to(digests.data);
+    }
     type Writer<'a> = &'a dyn Fn(&mut Vec<u8>);
     let writers: [Writer; SECTIONS] = [
         &|out| order.write(out),

@@ -8,7 +8,25 @@ fn table() -> LengthTable {
         columns: vec![(0..10).collect(), (100..110).collect()],
         fields: vec![None, Some(vec![Column(1), Fixed(3), Column(0)])],
         kept: Some((0..10).map(|sample| sample % 3 != 0).collect()),
+        stand_ins: None,
     }
+}
+
+fn with_stand_ins() -> LengthTable {
+    let values = (0..10).map(|at| if at == 4 { StandIns::NONE } else { at << 40 }).collect();
+    let flaws = vec![Flaw::new(4, "name", "why")];
+    LengthTable { stand_ins: Some(StandIns { values, flaws }), ..table() }
+}
+
+#[test]
+fn stand_ins_read_back_and_are_part_of_the_data() {
+    let blob = write(&Order::of(10), Some(&with_stand_ins()), DIGESTS, b"");
+    let Outline { lengths, digests, .. } = Outline::read(Arc::new(blob)).unwrap();
+    let lengths = lengths.unwrap();
+    assert_eq!([0, 4, 9, 10].map(|at| lengths.stand_in(at)), [Some(0), None, Some(9 << 40), None]);
+    assert_eq!([3, 4].map(|at| lengths.flaw(at).map(|flaw| &*flaw.why)), [None, Some("why")]);
+    assert_eq!(Vec::from_iter((0..10).filter(|&sample| !lengths.keeps(sample))), [0, 3, 6, 9]);
+    assert_ne!(digests.data, DIGESTS.data);
 }
 
 #[test]
@@ -46,7 +64,7 @@ fn a_table_of_another_length_is_refused() {
 
 #[test]
 fn no_damage_causes_a_panic() {
-    let whole = write(&Order::of(10), Some(&table()), DIGESTS, b"index");
+    let whole = write(&Order::of(10), Some(&with_stand_ins()), DIGESTS, b"index");
     for place in 0..whole.len() {
         assert!(Outline::read(Arc::new(whole[..place].to_vec())).is_none());
         for byte in [0, 1, 2, 0x7f, 0xff] {
@@ -59,6 +77,7 @@ fn no_damage_causes_a_panic() {
             };
             for pick in order.at(0, 0..20) {
                 lengths.keeps(pick.sample);
+                lengths.stand_in(pick.sample);
                 (0..3).for_each(|field| lengths.extents(field, &[pick.sample], &mut Vec::new()));
             }
         }

@@ -1,8 +1,8 @@
 //! The batch keys that shape the plan, and which batch keys go together.
 
 use ringfeed_plan::{
-    BatchRule, Batching, Chunks, Dynamic, Last, MAX_ROWS, MAX_WINDOW, Outliers, Overlong, Packing,
-    Rules, Strategy,
+    BatchRule, Batching, Chunks, Dynamic, Last, MAX_ROWS, MAX_STAND_IN, MAX_WINDOW, Outliers,
+    Overlong, Packing, Rules, Strategy, to_millionths,
 };
 
 use super::{Entry, SpecError, Table};
@@ -28,6 +28,7 @@ const KEYS: &[&str] = &[
     "window",
     "outliers",
     "lengths",
+    "length_field",
     "pad",
     "concat",
     "axis",
@@ -44,6 +45,8 @@ const KEYS: &[&str] = &[
 
 /// Keys that exclude each other, and what to do. `axis` counts only as `"last"`.
 const CONFLICTS: &[(&str, &str, &str)] = &[
+    ("length_field", "pack", "rows are filled by the samples' real lengths; remove one of the two"),
+    ("length_field", "pad_to", "that needs the samples' real lengths; remove one of the two"),
     ("pack", "max_elements", "a packed batch has batch.size rows; remove one of the two"),
     ("size", "max_elements", "remove one, or cap a dynamic batch with batch.max_samples"),
     ("pad_to", "pack", "packed rows have one length already; remove batch.pad_to"),
@@ -61,6 +64,7 @@ const NEEDS: &[(&str, &[&str])] = &[
     ("min_elements", &["max_elements"]),
     ("max_samples", &["max_elements"]),
     ("outliers", &["max_elements"]),
+    ("length_field", &["max_elements"]),
     ("window", &["max_elements", "pack"]),
     ("pack_fields", &["pack"]),
     ("overlong", &["pack"]),
@@ -83,6 +87,7 @@ pub(super) fn rules(batch: &Table<'_>) -> Result<Rules, SpecError> {
         accumulate: batch.or("accumulate", 1, |n| n.int(1..=MAX_ACCUMULATE))?,
         chunks: chunks(batch)?,
         pad_to: batch.or("pad_to", Vec::new(), |list| ascending(list, MAX_LENGTH))?,
+        stand_in: batch.get("length_field").is_some(),
         ..Rules::of(batching)
     };
     match (batching, rules.pad_to.first()) {
@@ -138,14 +143,16 @@ fn check_company(batch: &Table<'_>) -> Result<(), SpecError> {
 fn batching(batch: &Table<'_>) -> Result<Batching, SpecError> {
     let window = batch.or("window", DEFAULT_WINDOW, |n| n.int(1..=MAX_WINDOW))?;
     if let Some(max) = batch.get("max_elements") {
-        // A cost that overflows stops at u64::MAX, which must be over every budget.
-        let elements = |n: &Entry<'_>| n.int(1..=i64::MAX as u64);
+        let elements = |n: &Entry<'_>| match batch.get("length_field") {
+            Some(_) => millionths(n),
+            // A cost that overflows stops at u64::MAX, which must be over every budget.
+            None => n.int(1..=i64::MAX as u64),
+        };
         let (max_elements, min_elements) =
             (elements(&max)?, batch.maybe("min_elements", elements)?);
-        if let Some(min) = min_elements.filter(|&min| min > max_elements) {
-            return Err(
-                max.error(format!("{max_elements} is less than batch.min_elements ({min})"))
-            );
+        if let Some(min) = batch.get("min_elements").filter(|_| min_elements > Some(max_elements)) {
+            let why = format!("{} is less than batch.min_elements ({})", max.value, min.value);
+            return Err(max.error(why));
         }
         let outliers =
             [("keep", Outliers::Keep), ("drop", Outliers::Drop), ("error", Outliers::Error)];
@@ -169,6 +176,12 @@ fn batching(batch: &Table<'_>) -> Result<Batching, SpecError> {
         [("error", Overlong::Error), ("split", Overlong::Split), ("truncate", Overlong::Truncate)];
     let overlong = batch.or("overlong", Overlong::Error, |word| word.choice(&choices))?;
     Ok(Batching::Packed(Packing { length, size, window, overlong }))
+}
+
+/// A bound in the unit of `length_field`.
+fn millionths(bound: &Entry<'_>) -> Result<u64, SpecError> {
+    let parts = bound.value.as_f64().and_then(to_millionths).filter(|&parts| parts > 0);
+    parts.ok_or_else(|| bound.expected(format!("a number from 0.000001 to {MAX_STAND_IN:e}")))
 }
 
 fn chunks(batch: &Table<'_>) -> Result<Option<Chunks>, SpecError> {

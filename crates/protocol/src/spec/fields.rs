@@ -69,12 +69,16 @@ fn one_axis(field: &Field, at: &Key) -> Result<(), SpecError> {
 impl FieldKeys {
     pub fn parse(batch: &Table<'_>) -> Result<FieldKeys, SpecError> {
         let name = |entry: &Entry<'_>| entry.str().map(String::from);
-        let needing = ["max_elements", "pack", "pad_to", "format"];
+        let concat = per_field(batch, "concat", |axis| axis.int(0..=Field::MAX_RANK - 1))?;
+        // A budget of stand-ins needs a key only to tell whether the samples are padded.
+        let measures = batch.get("length_field").is_none() || !concat.is_empty();
+        let needing = measures.then_some("max_elements").into_iter();
+        let mut needing = needing.chain(["pack", "pad_to", "format"]);
         Ok(FieldKeys {
             key: batch.maybe("key", name)?,
-            key_needed_by: needing.into_iter().find(|name| batch.get(name).is_some()),
+            key_needed_by: needing.find(|name| batch.get(name).is_some()),
             pad: per_field(batch, "pad", |number| number.number())?,
-            concat: per_field(batch, "concat", |axis| axis.int(0..=Field::MAX_RANK - 1))?,
+            concat,
             pack_fields: batch
                 .or("pack_fields", Vec::new(), |list| list.list()?.iter().map(name).collect())?,
         })

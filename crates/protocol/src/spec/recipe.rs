@@ -18,6 +18,8 @@ pub struct Recipe {
     #[serde(with = "json_text")]
     select: Value,
     lengths: LengthsWanted,
+    #[serde(with = "json_text")]
+    length_field: Value,
     seed: u64,
     shuffle_blocks: Option<u64>,
     /// Not a `PathBuf`, which serde writes only if it is UTF-8.
@@ -52,11 +54,22 @@ impl Recipe {
     ) -> Result<Recipe, SpecError> {
         let list =
             |name| stream.get(name).map_or(Value::Array(Vec::new()), |all| all.value.clone());
+        let source = stream.require("source")?.value.clone();
+        let length_field = stream.require("batch")?.table()?.maybe("length_field", |name| {
+            if source["kind"] == "command" {
+                return Err(name.error(
+                    "cannot go with a source of the kind \"command\"; have that tell its lengths \
+                     with Source::extents, or give it a sizes file",
+                ));
+            }
+            name.str()
+        })?;
         Ok(Recipe {
-            source: stream.require("source")?.value.clone(),
+            source,
             ops: list("ops"),
             select: list("select"),
             lengths,
+            length_field: length_field.into(),
             seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
             shuffle_blocks: super::stream::shuffle_blocks(stream)?,
             base: base.into(),
@@ -89,6 +102,12 @@ impl Recipe {
 
     pub fn lengths(&self) -> &LengthsWanted {
         &self.lengths
+    }
+
+    /// The name of the source's field that stands in for the lengths. With one, nothing is measured.
+    pub fn length_field(&self) -> Option<Entry<'_>> {
+        let value = Some(&self.length_field).filter(|name| !name.is_null())?;
+        Some(Entry { key: Key::of(&["batch", "length_field"]), value })
     }
 
     pub fn source(&self) -> Entry<'_> {

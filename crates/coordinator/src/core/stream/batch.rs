@@ -1,6 +1,6 @@
 //! One item of the plan, from when it is planned until it is published.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringfeed_plan::{Chunk, Dropped, Pick, Rules};
 use ringfeed_protocol::message::{Failure, Lease, Place, Progress, Skips};
@@ -78,6 +78,21 @@ impl Batch {
         fault::add(&mut self.skips, notices, true);
         chunk.remove(rules, |pick| bad.contains_key(&id(pick)));
         self.arranged = None;
+    }
+
+    /// Takes out the samples that the ops have dropped. Each of its samples must be held.
+    pub fn thin(&mut self, rules: &Rules) {
+        let Some(chunk) = &mut self.chunk else { return };
+        let is_dropped = |held: &Held| held.piece.skipped[held.row];
+        let id = |pick: &Pick| (pick.sample, pick.occurrence);
+        let dropped = chunk.samples.iter().zip(&self.held).filter(|(_, held)| is_dropped(held));
+        let dropped: BTreeSet<_> = dropped.map(|(pick, _)| id(pick)).collect();
+        if !dropped.is_empty() {
+            chunk.remove(rules, |pick| dropped.contains(&id(pick)));
+            self.held.retain(|held| !is_dropped(held));
+            self.dropped.filtered += dropped.len() as u64;
+            self.arranged = None;
+        }
     }
 }
 

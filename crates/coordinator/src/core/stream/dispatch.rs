@@ -52,7 +52,7 @@ impl Stream {
         let rows = part.rows.start..part.rows.start + samples.len();
         let part = Part { heap: part.heap.filter(|_| rows == part.rows), rows, ..*part };
 
-        let may_skip = load.batch.is_none();
+        let may_skip = load.batch.is_none() || self.planner.planning.thins_batches;
         let placed = load.batch.as_ref().and_then(|batch| batch.slot.zip(batch.arranged.as_ref()));
         let (segment, columns, heap, target, room) = match placed {
             Some((slot, arranged)) => {

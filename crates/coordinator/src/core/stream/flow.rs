@@ -137,7 +137,10 @@ impl Stream {
             Some(chunk) => chunk.samples.clone(),
             None => Vec::new(),
         };
-        Load::new(serial, batch.epoch, picks, Some(batch))
+        let faults = self.planner.without_lengths(&picks, self.skips);
+        let mut load = Load::new(serial, batch.epoch, picks, Some(batch));
+        load.rule_out(faults.into_iter().rev());
+        load
     }
 
     fn start_loading(&mut self, batch: Batch) {
@@ -221,6 +224,9 @@ impl Stream {
                 self.finish(batch, cx)
             }
             return true;
+        }
+        if self.planner.planning.thins_batches {
+            batch.thin(&self.planner.planning.rules);
         }
         self.arrange(&mut batch);
         self.unplaced = Some(batch);

@@ -109,6 +109,16 @@ impl Load {
         self.faults.insert(row, fault.costing(part.rows.len() as u64));
     }
 
+    /// Fails rows without loading them, last row first. No task may have been given out.
+    pub fn rule_out(&mut self, faults: impl Iterator<Item = (usize, Fault)>) {
+        for (row, fault) in faults {
+            let end = self.todo.pop().map_or(0, |first| first.rows.end);
+            let around = [row + 1..end, 0..row].into_iter().filter(|rows| !rows.is_empty());
+            self.todo.extend(around.map(Part::new));
+            self.fail(Part::new(row..row + 1), fault);
+        }
+    }
+
     /// Why its batch is lost, if it is.
     pub fn take_fatal(&mut self) -> Option<Fault> {
         self.faults.remove(&self.fatal?)

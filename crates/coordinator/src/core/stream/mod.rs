@@ -157,7 +157,8 @@ impl Stream {
         let planning = Planning::new(spec, description, layout.key, outline, rank);
         let path = match planning.sight {
             Sight::OnLoad => Path::ByWindow,
-            _ if !spec.on_load && layout.suits_slots(planning.lengths.as_ref()) => Path::Planned,
+            _ if spec.on_load || planning.thins_batches => Path::ByBatch,
+            _ if layout.suits_slots(planning.lengths.as_ref()) => Path::Planned,
             _ => Path::ByBatch,
         };
         if spec.shard_by_rank && planning.order.is_empty() {

@@ -6,6 +6,7 @@ use std::rc::{Rc, Weak};
 use ringfeed_array::Shape;
 use ringfeed_plan::{Candidate, Chunk, Content, Dropped, Epoch, Fate, Item, Mark, Pick, Windows};
 use ringfeed_protocol::message::{Failure, Progress, Skips};
+use ringfeed_protocol::outline::Flaw;
 use ringfeed_protocol::planning::{Planning, Sight};
 
 use super::fault::{self, Fault};
@@ -288,6 +289,22 @@ impl Planner {
         plan.feed(window.picks.iter().zip(window.held()).map(candidate).collect());
         self.pieces.retain(|piece| piece.strong_count() > 0);
         self.pieces.extend(window.pieces.values().map(Rc::downgrade));
+    }
+
+    /// The rows of `picks` that have no value of `batch.length_field`, each with its fault.
+    pub fn without_lengths(&self, picks: &[Pick], is_skipped: bool) -> Vec<(usize, Fault)> {
+        let Planning { rules, order, lengths, .. } = &self.planning;
+        let Some(table) = lengths.as_ref().filter(|_| rules.stand_in) else { return Vec::new() };
+        let fault = |(row, &pick): (usize, &Pick)| {
+            let Flaw { name, why, .. } = table.flaw(pick.sample).cloned().unwrap_or_else(|| {
+                let name = name(order, pick);
+                Flaw::new(pick.sample, &name, &format!("{name} has no usable batch.length_field"))
+            });
+            let fault = Fault::new(Failure::Sample(why), Some(&name));
+            (row, Fault { is_in_data: true, is_skipped, ..fault })
+        };
+        let rows = picks.iter().enumerate();
+        rows.filter(|(_, pick)| table.stand_in(pick.sample).is_none()).map(fault).collect()
     }
 
     /// Frees the room of every sample that the plan has. One carried sample keeps its whole group's.

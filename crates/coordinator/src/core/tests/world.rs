@@ -174,7 +174,7 @@ impl World {
                 let table = LengthTable {
                     columns: vec![(0..data.len).map(|sample| data.size(sample) as u32).collect()],
                     fields: vec![Some(vec![Extent::Column(0)])],
-                    kept: None,
+                    ..LengthTable::default()
                 };
                 let table =
                     (data.ragged && *recipe.lengths() != LengthsWanted::None).then_some(&table);

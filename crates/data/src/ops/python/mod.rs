@@ -48,6 +48,7 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
     let python = hook::installed().ok_or_else(|| no_interpreter(&recipe.ops().key))?;
     let (own, order, digest): (Index, Order, _) = crate::list(recipe)?;
     let is_measured = *recipe.lengths() != LengthsWanted::None
+        && recipe.length_field().is_none()
         && ops.iter().all(|op| op.is_deterministic && op.has_version);
     // Before any call, which may change what a function holds.
     let name = is_measured.then(|| cache_name(python, recipe, &ops));
@@ -70,6 +71,7 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
         });
         table.ok()
     });
+    let table = lengths::with_stand_ins(recipe, &own, table)?;
     let found = serde_json::to_vec(&found).expect("fields and strings are JSON");
     let tail = [(*own).as_ref(), &found, &(found.len() as u64).to_le_bytes()].concat();
     Ok(outline::write(&order, table.as_ref(), digest, &tail))

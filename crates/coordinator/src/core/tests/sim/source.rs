@@ -132,6 +132,7 @@ impl Source {
             columns: vec![self.lengths.iter().map(|&length| length as u32).collect()],
             fields: vec![None, axes],
             kept: self.flaws.contains(&Flaw::Filtered).then_some(kept),
+            stand_ins: None,
         };
         let blob = outline::write(&order, with_lengths.then_some(&table), Default::default(), &[]);
         Outline::read(Arc::new(blob)).unwrap()
