@@ -149,7 +149,7 @@ pub fn plan(spec: &StreamSpec, rank: Rank, epoch: u64, mark: Mark) {
     let table = LengthTable {
         columns: vec![(0..LEN).map(|sample| sample * 7 % 23).collect()],
         fields: vec![Some(vec![Extent::Column(0)]), None],
-        kept: None,
+        ..LengthTable::default()
     };
     let blob = outline::write(&Order::of(LEN.into()), Some(&table), Default::default(), &[]);
     let outline = Outline::read(Arc::new(blob)).expect("it was just written");

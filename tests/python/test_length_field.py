@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ringfeed
+from harness import command
 from sequences import (
     all_indices,
     assert_same,
@@ -178,6 +179,22 @@ def test_a_bad_value_is_its_samples_error(loader, tmp_path, caplog):
     assert_clips([batch])
     assert (skipping.stats()["failed"], dropped_by(skipping.stats())) == (4, {"filtered": 2})
     assert "sample 003 of" in caplog.text
+
+
+def test_check_lists_bad_values_and_counts_what_is_filtered(tmp_path):
+    shard(tmp_path / "a.tar", [1.0, -1.0, 1.0, math.nan, b"junk", 1.0, 1.0, 1.0])
+    (tmp_path / "job.toml").write_text(
+        '[streams.s]\nsource = { kind = "tar", path = "a.tar" }\n'
+        'ops = [{ op = "filter", max_length = 4 }]\n'
+        'batch = { length_field = "duration.npy", max_elements = 2.5 }\n'
+    )
+    done = command("check", tmp_path / "job.toml")
+    lines = [line.split(maxsplit=1) for line in done.stdout.splitlines() if line.startswith("  ")]
+    faults = [text for label, text in lines if label == "fault"]
+    assert done.returncode == 1
+    for fault, why in zip(faults, ["has -1.0", "has NaN", "004.duration.npy"], strict=True):
+        assert why in fault
+    assert ["dropped", "2: 2 filtered"] in lines
 
 
 def test_any_number_of_bad_values_in_a_long_column(loader, tmp_path):

@@ -71,6 +71,7 @@ pub fn outline(input: &mut Input<'_>, fields: &[Field]) -> Result<Outline, Failu
         columns: vec![samples.clone().map(|at| lengths[at as usize % 4]).collect()],
         fields,
         kept: input.rarely().then(|| samples.map(|at| lengths[at as usize % 4] > 2).collect()),
+        stand_ins: None,
     };
     let mut blob =
         outline::write(&order, (!input.sometimes()).then_some(&table), Default::default(), &[]);

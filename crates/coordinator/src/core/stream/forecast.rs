@@ -192,12 +192,26 @@ impl Forecaster {
 
     /// Takes the bad samples out of `chunk`, as skipping them would, and counts the rest.
     fn lay_out(&self, chunk: &mut Chunk<Pick>, census: &Census, forecast: &mut Forecast) {
-        let rules = &self.stream.planner.planning.rules;
+        let (planner, rules) = (&self.stream.planner, &self.stream.planner.planning.rules);
+        for (row, fault) in planner.without_lengths(&chunk.samples, true) {
+            let sample = chunk.samples[row].sample;
+            // One that does not load is reported for that.
+            if census.fate(sample) != Fate::Failed {
+                forecast.refused.insert(sample, fault.failure.to_string());
+            }
+        }
+        if rules.stand_in {
+            chunk.remove(rules, |pick| forecast.refused.contains_key(&pick.sample));
+        }
         let is_missing = |pick: &Pick| census.fate(pick.sample) != Fate::Kept;
         if chunk.samples.iter().any(is_missing) {
             for pick in
                 chunk.samples.iter().filter(|pick| census.fate(pick.sample) == Fate::Filtered)
             {
+                if planner.planning.thins_batches {
+                    forecast.dropped.filtered += 1;
+                    continue;
+                }
                 let why =
                     "it is filtered out, but source.sizes or the length index says that it is kept";
                 forecast.refused.insert(pick.sample, why.into());
