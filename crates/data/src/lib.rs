@@ -2,6 +2,8 @@
 
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
+#[cfg(feature = "audio")]
+mod audio;
 mod buffer;
 mod digest;
 mod files;

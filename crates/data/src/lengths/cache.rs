@@ -5,14 +5,16 @@
 
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::{Duration, SystemTime};
+use std::{io, thread};
 
 use ringfeed_array::Field;
 use ringfeed_protocol::spec::Recipe;
+use ringfeed_source::Index;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::measure;
+use crate::files::{Object, is_url};
 use crate::ops;
 use crate::sources::file::time_to_settle;
 use crate::sources::gate::Gate;
@@ -26,11 +28,34 @@ const FORMAT: &str = concat!("ringfeed lengths 1 ", env!("CARGO_PKG_VERSION"));
 const PATHS: usize = 16 << 10;
 const SHARE: usize = 64;
 
-/// The records of `source` after the ops, which `ops` names and which give `fields`. Unless they
-/// are stored, `measure` finds them.
+/// The records of `source`, which `ops` names and which give `fields`. Unless they are stored,
+/// `measure` finds them.
 pub fn measured(
     recipe: &Recipe,
     source: &dyn Builtin,
+    what: (&str, &[Field]),
+    folder: Option<&Path>,
+    measure: impl FnOnce() -> Result<Vec<u32>, String>,
+) -> Result<Vec<u32>, String> {
+    stored_or(recipe, (source, None), what, folder, measure)
+}
+
+/// The same for records that come of running the ops, and so depend on the files that those load.
+/// `index` is the source's own.
+pub fn after_ops(
+    recipe: &Recipe,
+    index: &Index,
+    source: &dyn Builtin,
+    what: (&str, &[Field]),
+    folder: Option<&Path>,
+    measure: impl FnOnce() -> Result<Vec<u32>, String>,
+) -> Result<Vec<u32>, String> {
+    stored_or(recipe, (source, Some(index)), what, folder, measure)
+}
+
+fn stored_or(
+    recipe: &Recipe,
+    (source, index): (&dyn Builtin, Option<&Index>),
     (ops, fields): (&str, &[Field]),
     folder: Option<&Path>,
     measure: impl FnOnce() -> Result<Vec<u32>, String>,
@@ -39,8 +64,9 @@ pub fn measured(
     let (spec, base, scope) = (recipe.source().value, gate.base(), gate.scope());
     let name =
         format!("{:032x}", xxh3_128(format!("{FORMAT} {spec} {ops} {base:?} {scope}").as_bytes()));
-    let (len, before) = (source.len() as usize, State::of(recipe, source, &gate));
-    let stored = folder.and_then(|folder| cache::read(&folder.join(&name)));
+    let (len, before) = (source.len() as usize, State::of(recipe, source, index, &gate));
+    let stored = folder.filter(|_| before.settling.is_some());
+    let stored = stored.and_then(|folder| cache::read(&folder.join(&name)));
     let stored = stored.as_deref().and_then(|body| body.strip_prefix(&before.digest));
     if let Some(records) =
         stored.filter(|records| records.len() == 4 * len * measure::width(fields))
@@ -49,9 +75,10 @@ pub fn measured(
     }
     thread::sleep(before.settling.unwrap_or_default());
     let records = measure()?;
-    if State::of(recipe, source, &gate).digest != before.digest {
+    if State::of(recipe, source, index, &gate).digest != before.digest {
         return Err("the data changed while it was measured".into());
     }
+    before.gap.inspect(|why| tracing::warn!("every attach measures the lengths: {why}"));
     if let Some(folder) = folder.filter(|_| before.settling.is_some()) {
         let words = records.iter().flat_map(|word| word.to_le_bytes());
         if let Err(error) =
@@ -67,51 +94,75 @@ pub fn measured(
     Ok(records)
 }
 
-/// A source's classes and files, as they are now.
+/// A source's classes and files, and the files that its ops load, as they are now.
 struct State {
     digest: [u8; 16],
     /// How long until any further change would show; `None` if the files' times prove nothing.
     settling: Option<Duration>,
+    /// Why the files that ops load are not all known.
+    gap: Option<String>,
 }
 
 impl State {
-    fn of(recipe: &Recipe, source: &dyn Builtin, gate: &Gate) -> State {
+    /// The files that ops load count if the source's `index` is given.
+    fn of(recipe: &Recipe, source: &dyn Builtin, index: Option<&Index>, gate: &Gate) -> State {
         let (mut hasher, mut settling) = (Xxh3::new(), Some(Duration::ZERO));
         // With the paths, these decide the labels.
         hasher.update(format!("{:?}", source.classes()).as_bytes());
         hasher.update(&ops::inputs::digest(recipe).unwrap_or_default().to_le_bytes());
         source.remote_objects(&mut |object| hasher.update(format!("{object:?}").as_bytes()));
         let mut flush = |paths: &mut Vec<PathBuf>| {
+            // Segments of one recording name it many times over.
+            paths.dedup();
             let shares: Vec<_> = paths.chunks(SHARE).collect();
             let look = |share: &&[PathBuf]| {
-                Ok::<_, ()>(Vec::from_iter(share.iter().map(|path| gate.metadata(path))))
+                let looks = share.iter().map(|path| Look::at(path, gate));
+                looks.collect::<io::Result<Vec<_>>>()
             };
-            let files = parallel::try_map(&shares, look).unwrap_or_default();
-            let now = SystemTime::now();
-            for (path, file) in paths.iter().zip(files.into_iter().flatten()) {
+            let looks = parallel::try_map(&shares, look).inspect_err(|_| settling = None);
+            for (path, look) in paths.iter().zip(looks.into_iter().flatten().flatten()) {
                 hasher.update(path.as_os_str().as_bytes());
-                let Ok(file) = file else {
-                    settling = None;
-                    continue;
-                };
-                // The change time moves even where a tool puts the modification time back.
-                let (changed, nanoseconds) = (file.ctime(), file.ctime_nsec());
-                let (inode, size) = (file.ino() as i64, file.size() as i64);
-                let words = [inode, size, file.mtime(), file.mtime_nsec(), changed, nanoseconds];
-                hasher.update(bytemuck::bytes_of(&words));
-                settling =
-                    settling.zip(time_to_settle(changed, nanoseconds, now)).map(|(a, b)| a.max(b));
+                hasher.update(&look.digest.to_le_bytes());
+                settling = settling.zip(look.settling).map(|(a, b)| a.max(b));
             }
             paths.clear();
         };
         let mut paths = Vec::new();
-        source.files(&mut |path| {
-            paths.push(path.into());
+        let mut add = |path: PathBuf| {
+            paths.push(path);
             if paths.len() == PATHS {
                 flush(&mut paths);
             }
-        });
+        };
+        source.files(&mut |path| add(path.into()));
+        let named = index.map_or(Ok(()), |index| ops::named::visit_all(recipe, index, add));
         flush(&mut paths);
-        State { digest: hasher.digest128().to_le_bytes(), settling }
+        let (settling, gap) = (settling.filter(|_| named.is_ok()), named.err());
+        State { digest: hasher.digest128().to_le_bytes(), settling, gap }
+    }
+}
+
+/// The same of one file.
+struct Look {
+    digest: u128,
+    settling: Option<Duration>,
+}
+
+impl Look {
+    fn at(path: &Path, gate: &Gate) -> io::Result<Look> {
+        if is_url(path) {
+            let object = format!("{:?}", Object::at(path, gate)?);
+            return Ok(Look {
+                digest: xxh3_128(object.as_bytes()),
+                settling: Some(Duration::ZERO),
+            });
+        }
+        let file = gate.metadata(path)?;
+        // The change time moves even where a tool puts the modification time back.
+        let (changed, nanoseconds) = (file.ctime(), file.ctime_nsec());
+        let (inode, size) = (file.ino() as i64, file.size() as i64);
+        let words = [inode, size, file.mtime(), file.mtime_nsec(), changed, nanoseconds];
+        let settling = time_to_settle(changed, nanoseconds, SystemTime::now());
+        Ok(Look { digest: xxh3_128(bytemuck::bytes_of(&words)), settling })
     }
 }

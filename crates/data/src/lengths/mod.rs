@@ -57,7 +57,7 @@ fn table_with_cache(
         let source = sources::open_table(&spec, index.clone(), &gate).ok()?;
         let ops = recipe.ops().value.to_string();
         let measure = || measure::records(recipe, index, fields, source.len() as usize);
-        cache::measured(recipe, &*source, (&ops, fields), cache, measure)
+        cache::after_ops(recipe, index, &*source, (&ops, fields), cache, measure)
             .inspect_err(|why| tracing::warn!("{}", no_index(why)))
             .ok()
     })
@@ -137,7 +137,8 @@ pub(crate) fn of_functions(
     }
     let folder = ops.and(sources::cache::folder("lengths"));
     let (ops, measure) = (ops.unwrap_or_default(), || forked.records(&*source, fields));
-    let records = cache::measured(recipe, &*source, (ops, fields), folder.as_deref(), measure)?;
+    let records =
+        cache::after_ops(recipe, index, &*source, (ops, fields), folder.as_deref(), measure)?;
     Ok(measure::table(fields, true, &records))
 }
 

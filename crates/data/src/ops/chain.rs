@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 
 use ringfeed_array::{Field, FieldKind};
 use ringfeed_source::{Lookahead, Rows, SampleError, Source};
+use smallvec::SmallVec;
 
-use super::graph::{Graph, Step, Value, Work};
+use super::graph::{Graph, Step, Value, Work, lineage};
+use super::named;
 use super::op::{Fault, Input, Op};
 use super::store::{Output, Part, SourceRows, Store};
+use crate::sources::report::shown;
 
 /// Samples are loaded together until their values take about this much, which leaves them in the
 /// processor's cache from one step to the next.
@@ -148,6 +151,14 @@ impl Chain {
         let largest = stores.iter().map(|store| store.used / count).max().unwrap_or(0);
         self.next_len =
             (PART_BYTES / largest.max(1)).clamp(1, MAX_VARYING.min(GROWTH * self.next_len));
+        // One who measures the lengths is not told what comes, and would fetch file after file.
+        for (load, field) in named::loads(&self.steps) {
+            for row in (1..count).filter(|&row| !self.skipped[row]) {
+                let manifest = self.source.origin(group.samples[row]);
+                let path = load.locate(self.stores[field].get(row, 1).0, manifest);
+                path.inspect(|path| load.expect(path));
+            }
+        }
         lap(&mut self.times, 0, start);
 
         let together = if self.one_by_one { 1 } else { count };
@@ -172,6 +183,7 @@ impl Chain {
             let start = self.times.as_ref().map(|_| Instant::now());
             let op: &mut dyn Op = match &mut step.work {
                 Work::Image(run) => &mut **run,
+                Work::Load(load) => &mut **load,
                 Work::Other(op) => &mut **op,
                 Work::Filter(bounds) => {
                     if bounds.contains(&self.stores[step.input].get(first_in(step.input), 1).1[0]) {
@@ -183,9 +195,18 @@ impl Chain {
             // A value is always made after the one that it is made from.
             let (earlier, later) = self.stores.split_at_mut(step.output);
             let (bytes, shape) = earlier[step.input].get(first_in(step.input), count);
-            let input =
-                Input { bytes, shape, samples, occurrences, seed: self.seed, epoch: self.epoch };
-            op.run(input, Output { store: &mut later[0], part: part.reborrow() })?;
+            let outcome = {
+                let others = step.others.iter().map(|&id| earlier[id].get(first_in(id), count).0);
+                let others = &SmallVec::<[_; 2]>::from_iter(others);
+                let (source, seed, epoch) = (&*self.source, self.seed, self.epoch);
+                let input =
+                    Input { bytes, shape, others, source, samples, occurrences, seed, epoch };
+                op.run(input, Output { store: &mut later[0], part: part.reborrow() })
+            };
+            if let Err(fault) = outcome {
+                let value = step.input;
+                return Err(self.with_file(fault, value, (first, samples[0])));
+            }
             lap(&mut self.times, 1 + position, start);
         }
         let Some(rows) = part.rows else { return Ok(true) };
@@ -198,6 +219,30 @@ impl Chain {
             to.copy_from_slice(bytes);
         }
         Ok(true)
+    }
+
+    /// `fault`, with the file from which `value` was made, if `load_file` has read one. The sample is
+    /// at `row` in the source's values.
+    fn with_file(&self, fault: Fault, value: usize, (row, sample): (usize, u64)) -> Fault {
+        let path = lineage(&self.steps, value).find_map(|step| {
+            let Work::Load(load) = &step.work else { return None };
+            load.locate(self.stores[step.input].get(row, 1).0, self.source.origin(sample))
+        });
+        match (fault, path) {
+            (Fault::Data { verb, why }, Some(path)) => {
+                Fault::Data { verb, why: format!("in {}, {why}", shown(path)) }
+            }
+            (fault, _) => fault,
+        }
+    }
+
+    /// Whether the steps load files, and their names can be read ahead: from a manifest, and with no
+    /// function of the user's between.
+    fn foresees_files(&self) -> bool {
+        named::loads(&self.steps).next().is_some()
+            && !self.source.filters()
+            && !self.source.is_empty()
+            && self.source.origin(0).is_some()
     }
 
     /// The error of the first of `group` that cannot be loaded. An earlier sample than the one
@@ -244,7 +289,7 @@ impl Source for Chain {
             match &mut step.work {
                 Work::Image(run) => run.trim(),
                 Work::Other(op) => op.trim(),
-                Work::Filter(_) => {}
+                Work::Load(_) | Work::Filter(_) => {}
             }
         }
         outcome
@@ -268,11 +313,18 @@ impl Source for Chain {
     }
 
     fn lookahead(&self) -> Lookahead {
-        self.source.lookahead()
+        let own = self.source.lookahead();
+        Lookahead { each: own.each || self.foresees_files(), ..own }
     }
 
     fn expect(&mut self, indices: &[u64]) {
         self.source.expect(indices);
+        if self.foresees_files() {
+            // A sample that cannot be read fails when its turn comes.
+            let _ = named::visit(&mut *self.source, &self.steps, indices, |load, path| {
+                load.expect(&path)
+            });
+        }
     }
 
     fn origin(&self, index: u64) -> Option<&Path> {

@@ -6,7 +6,8 @@ use ringfeed_array::{Field, FieldKind};
 use ringfeed_protocol::spec::{Entry, SpecError, Table};
 
 use super::image_run::ImageRun;
-use super::op::Op;
+use super::load_file::LoadFile;
+use super::op::{Effect, Op, Rate};
 use crate::sources::gate::Gate;
 
 /// Where an image's channels lie.
@@ -55,11 +56,15 @@ pub enum Fit {
 pub struct Chosen {
     id: usize,
     pub value: Value,
+    /// Further values that the op reads with it.
+    pub others: Vec<usize>,
 }
 
 pub enum Work {
     /// Can be fused with its like.
     Image(Box<ImageRun>),
+    /// Can be told of files before they are needed.
+    Load(Box<LoadFile>),
     Other(Box<dyn Op>),
     /// Makes no value, and drops the sample unless its input's first extent is within these.
     Filter(RangeInclusive<usize>),
@@ -69,8 +74,16 @@ pub struct Step {
     /// The names of its ops, joined by " + ".
     pub name: String,
     pub input: usize,
+    pub others: Vec<usize>,
     pub output: usize,
     pub work: Work,
+}
+
+/// The step that makes the value `id`, the one that makes its input, and so on.
+pub fn lineage(steps: &[Step], id: usize) -> impl Iterator<Item = &Step> {
+    // A filter makes nothing: its output is its input.
+    let maker = |id: usize| steps.iter().find(|step| step.output == id && step.input != id);
+    std::iter::successors(maker(id), move |step| maker(step.input))
 }
 
 pub struct Graph {
@@ -80,7 +93,6 @@ pub struct Graph {
     pub fields: Vec<(String, usize)>,
     pub steps: Vec<Step>,
     /// For the files that ops read.
-    #[allow(dead_code)]
     pub gate: Gate,
     /// The name and the position of the op that is being added.
     op: (String, usize),
@@ -133,7 +145,7 @@ impl Graph {
             [(name, id)] => {
                 let mut value = self.values[*id].clone();
                 value.field.name = name.clone();
-                Ok(Chosen { id: *id, value })
+                Ok(Chosen { id: *id, value, others: Vec::new() })
             }
             [] => {
                 let describe = |(name, id): &(String, usize)| {
@@ -161,14 +173,15 @@ impl Graph {
     ) -> Result<(), SpecError> {
         let output = self.values.len();
         self.values.push(result);
-        self.steps.push(Step { name: self.op.0.clone(), input: input.id, output, work });
+        let (name, others) = (self.op.0.clone(), input.others.clone());
+        self.steps.push(Step { name, input: input.id, others, output, work });
         self.name(keys, Chosen { id: output, ..input })
     }
 
     /// Adds a step that drops the samples in which `input`'s first extent is out of `bounds`.
     pub fn filter(&mut self, input: &Chosen, bounds: RangeInclusive<usize>) {
         let (name, work) = (self.op.0.clone(), Work::Filter(bounds));
-        self.steps.push(Step { name, input: input.id, output: input.id, work });
+        self.steps.push(Step { name, input: input.id, others: Vec::new(), output: input.id, work });
     }
 
     /// Gives `chosen`'s value the name in `output`, or else its own.
@@ -187,10 +200,22 @@ impl Graph {
         Ok(())
     }
 
+    /// The sample rate of `chosen`, if a step has made it a waveform and later ones have at most cut
+    /// it or changed its values.
+    #[cfg_attr(not(feature = "audio"), allow(dead_code))]
+    pub fn rate(&self, chosen: &Chosen) -> Option<Rate> {
+        let mut ops = lineage(&self.steps, chosen.id).map(|step| match &step.work {
+            Work::Other(op) => Some(op),
+            _ => None,
+        });
+        ops.find(|op| op.is_none_or(|op| matches!(op.effect(), Effect::Unknown)))??.rate()
+    }
+
     /// How many steps and fields need the value `id`.
     pub fn uses(&self, id: usize) -> usize {
-        let readers = self.steps.iter().filter(|step| step.input == id).count();
-        readers + self.fields.iter().filter(|(_, value)| *value == id).count()
+        let readers =
+            self.steps.iter().filter(|step| step.input == id || step.others.contains(&id));
+        readers.count() + self.fields.iter().filter(|(_, value)| *value == id).count()
     }
 
     /// Fuses each image step into the one that feeds it, if nothing else needs what lies between.

@@ -9,6 +9,8 @@ mod chain;
 mod channels_first;
 mod convert;
 mod copy;
+#[cfg(feature = "audio")]
+mod decode_audio;
 mod decode_image;
 mod filter;
 mod graph;
@@ -16,6 +18,12 @@ mod image_keys;
 mod image_run;
 pub mod inputs;
 mod keep;
+mod load_file;
+#[cfg(feature = "audio")]
+mod log_mel;
+pub mod named;
+#[cfg(not(feature = "audio"))]
+mod no_audio;
 mod normalize;
 mod op;
 pub mod python;
@@ -37,6 +45,8 @@ use ringfeed_protocol::spec::{Recipe, SpecError, Table};
 use ringfeed_source::{Field, Source};
 pub use trace::{Origin, Trace};
 
+#[cfg(not(feature = "audio"))]
+use self::{no_audio as decode_audio, no_audio as log_mel};
 use crate::sources::gate::Gate;
 
 type Add = fn(&Table<'_>, &mut Graph) -> Result<(), SpecError>;
@@ -46,9 +56,12 @@ const OPS: &[(&str, Add)] = &[
     ("center_crop", center_crop::add),
     ("channels_first", channels_first::add),
     ("copy", copy::add),
+    ("decode_audio", decode_audio::add),
     ("decode_image", decode_image::add),
     ("filter", filter::add),
     ("keep", keep::add),
+    ("load_file", load_file::add),
+    ("log_mel", log_mel::add),
     ("normalize", normalize::add),
     ("python", python::add),
     ("random_crop", random_crop::add),

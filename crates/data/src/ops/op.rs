@@ -1,6 +1,9 @@
 //! What a step of a chain is given, and how it fails.
 
-use ringfeed_source::SampleError;
+use std::cell::Cell;
+use std::rc::Rc;
+
+use ringfeed_source::{SampleError, Source};
 
 use super::store::Output;
 
@@ -16,6 +19,18 @@ pub trait Op {
     fn effect(&self) -> Effect {
         Effect::Unknown
     }
+
+    /// The sample rate of its result, if it makes a waveform.
+    fn rate(&self) -> Option<Rate> {
+        None
+    }
+}
+
+#[cfg_attr(not(feature = "audio"), allow(dead_code))]
+pub enum Rate {
+    Fixed(u32),
+    /// That of the sample at hand, which the op sets as it runs.
+    OfFile(Rc<Cell<u32>>),
 }
 
 /// What an op does to its input's shape.
@@ -34,7 +49,11 @@ pub struct Input<'a> {
     pub bytes: &'a [u8],
     /// The shape of each.
     pub shape: &'a [usize],
-    /// Their indices in the source.
+    /// The bytes of the further values that the step reads.
+    #[cfg_attr(not(feature = "audio"), allow(dead_code))]
+    pub others: &'a [&'a [u8]],
+    pub source: &'a dyn Source,
+    /// The samples' indices in it.
     pub samples: &'a [u64],
     /// How often each has come before in the epoch.
     pub occurrences: &'a [u64],

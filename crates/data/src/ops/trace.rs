@@ -33,7 +33,7 @@ impl Trace {
             let input = origins[step.input];
             match &step.work {
                 Work::Filter(bounds) => filters.push((input, bounds.clone())),
-                Work::Image(_) => {}
+                Work::Image(_) | Work::Load(_) => {}
                 Work::Other(op) => match op.effect() {
                     Effect::Keeps => origins[step.output] = input,
                     Effect::Cuts(cap) => {
