@@ -29,6 +29,7 @@ mod tar;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod text;
 mod tokens;
 
 use std::collections::BTreeSet;
@@ -84,7 +85,10 @@ const KINDS: &[(&str, Kind)] = &[
         Kind { index: |table, _| Err(elsewhere(table)), open: |table, _, _| Err(elsewhere(table)) },
     ),
     ("concat", Kind { index: join::concat, open: join::open }),
+    ("csv", sharded::<text::Csv>()),
     ("image_folder", Kind { index: folder::index, open: folder::open }),
+    ("jsonl", sharded::<text::Jsonl>()),
+    ("lines", sharded::<text::Lines>()),
     ("mix", Kind { index: join::mix, open: join::open }),
     ("npy", Kind { index: npy::index, open: npy::open }),
     ("npz", sharded::<Arrays<Npz>>()),

@@ -264,8 +264,7 @@ fn decode(
         return Ok(rows.set::<i64>(row, field, text.trim().parse().map_err(|_| why)?)?);
     }
     if coding == Coding::Json {
-        serde_json::from_str::<serde_json::Value>(text)
-            .map_err(|e| format!("it is not JSON ({e})"))?;
+        super::text::json::check(text)?;
     }
     rows.row(row, field, &[text.len()])?.copy_from_slice(text.as_bytes());
     Ok(())
