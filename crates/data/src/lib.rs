@@ -19,6 +19,7 @@ mod sources;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use ops::tokenize::{Detokenizer, detokenizer};
 pub use ops::{apply as apply_ops, python};
 use ringfeed_protocol::outline;
 use ringfeed_protocol::spec::{Recipe, SpecError};

@@ -33,6 +33,8 @@ mod random_hflip;
 mod random_resized_crop;
 mod resize;
 mod store;
+#[cfg_attr(not(feature = "tokenize"), path = "tokenize/absent.rs")]
+pub mod tokenize;
 mod trace;
 mod truncate;
 
@@ -68,6 +70,7 @@ const OPS: &[(&str, Add)] = &[
     ("random_hflip", random_hflip::add),
     ("random_resized_crop", random_resized_crop::add),
     ("resize", resize::add),
+    ("tokenize", tokenize::add),
     ("truncate", truncate::add),
 ];
 
