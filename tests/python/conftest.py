@@ -1,4 +1,6 @@
 import contextlib
+import os
+import socket
 import tempfile
 from pathlib import Path
 
@@ -24,8 +26,8 @@ def _own_default_socket():
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("XDG_RUNTIME_DIR", folder)
             yield Path(folder, "ringfeed")
-        for socket in Path(folder).glob("ringfeed/*.sock"):
-            command("stop", "--socket", socket)
+        for path in Path(folder).glob("ringfeed/*.sock"):
+            command("stop", "--socket", path)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,6 +35,24 @@ def _session_folders(tmp_path_factory):
     """Keeps fixtures that outlast a test from the user's daemon, and all from the user's cache."""
     with _own_default_socket(), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_cloud():
+    """Without keys, an s3:// path would ask the machine's metadata service for some, and without an
+    endpoint it would go to Amazon. This port is held, and refuses every connection."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name in ["RINGFEED_DISK_CACHE", "RINGFEED_RETRY_SECONDS"]:
+            patch.delenv(name, raising=False)
+        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        patch.setenv("AWS_REGION", "us-east-1")
+        for name in ["AWS_ENDPOINT_URL", "AWS_METADATA_ENDPOINT"]:
+            patch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}")
         yield
 
 

@@ -6,11 +6,13 @@
 //! it open keep it, and the next one makes it anew.
 
 #![allow(clippy::disallowed_methods, reason = "the paths are not a spec's")]
+#![cfg_attr(not(feature = "buckets"), allow(dead_code))]
 
+use std::ffi::CString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Once};
 use std::time::{Duration, SystemTime};
 
@@ -102,8 +104,23 @@ impl Entry {
         let _ = self.path.as_ref().map(fs::remove_file);
     }
 
+    pub fn folder(&self) -> Option<&Path> {
+        self.path.as_ref()?.parent()
+    }
+
+    /// Whether `file`, which was opened from here, has not been removed since.
+    pub fn holds(&self, file: &File) -> bool {
+        self.path.as_ref().is_some_and(|path| is_at(file, path))
+    }
+
+    /// Whether someone is making the file.
+    pub fn is_claimed(&self) -> bool {
+        let part = self.path.as_ref().and_then(|it| File::open(it.with_extension("part")).ok());
+        part.is_some_and(|part| part.try_lock_shared().is_err())
+    }
+
     /// The right to make the file. `None` if another has it and that is not waited for.
-    fn claim(&self, waits: bool) -> io::Result<Option<Claim>> {
+    pub fn claim(&self, waits: bool) -> io::Result<Option<Claim>> {
         let path = self.path.as_ref().ok_or_else(|| io::Error::other("there is no home folder"))?;
         let path = path.with_extension("part");
         let create = || {
@@ -148,12 +165,7 @@ impl Entry {
             claim.file.set_len(0).map_err(disk)?;
         }
         self.write(&claim.file, make)?;
-        let times = fs::FileTimes::new().set_modified(FINISHED).set_accessed(SystemTime::now());
-        claim.file.set_times(times).map_err(disk)?;
-        // If the folder was emptied meanwhile, the file is still good for this process.
-        if claim.is_in_place() {
-            let _ = fs::rename(&claim.path, claim.path.with_extension(""));
-        }
+        claim.finish(SystemTime::now()).map_err(disk)?;
         claim.file.try_clone().map_err(disk)
     }
 
@@ -168,26 +180,64 @@ impl Entry {
         }
     }
 
-    fn unwritable(&self, error: &io::Error) -> String {
-        let folder = self.path.as_ref().and_then(|path| path.parent());
-        let folder = folder.map_or("the cache".into(), shown);
+    pub fn unwritable(&self, error: &io::Error) -> String {
+        let folder = self.folder().map_or("the cache".into(), shown);
         format!(
             "cannot write to {folder} ({error}); set XDG_CACHE_HOME to a local folder with room"
         )
     }
 }
 
-struct Claim {
-    file: File,
+pub struct Claim {
+    pub file: File,
     path: PathBuf,
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| it.ino());
+    inode(fs::metadata(path)).is_some_and(|it| Some(it) == inode(file.metadata()))
 }
 
 impl Claim {
     /// The one who had the lock before has renamed or removed the file.
     fn is_in_place(&self) -> bool {
-        let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| it.ino());
-        inode(fs::metadata(&self.path)).is_some_and(|it| Some(it) == inode(self.file.metadata()))
+        is_at(&self.file, &self.path)
     }
+
+    /// Gives the file its name, and `used` as its access time.
+    pub fn finish(&self, used: SystemTime) -> io::Result<()> {
+        self.file.set_times(fs::FileTimes::new().set_modified(FINISHED).set_accessed(used))?;
+        // If the folder was emptied meanwhile, the file is still good for this process.
+        if self.is_in_place() {
+            let _ = fs::rename(&self.path, self.path.with_extension(""));
+        }
+        Ok(())
+    }
+
+    /// Swaps this file, if it is empty, with `other`, which is locked and lies at `path`. Not every
+    /// file system can.
+    pub fn exchange(&mut self, other: &mut File, path: &Path) {
+        let names = [&self.path, path].map(|it| CString::new(it.as_os_str().as_encoded_bytes()));
+        let (true, [Ok(own), Ok(path)]) =
+            (self.file.metadata().is_ok_and(|it| it.len() == 0), names)
+        else {
+            return;
+        };
+        let (here, flags) = (libc::AT_FDCWD, libc::RENAME_EXCHANGE);
+        // SAFETY: the call only reads the two names, which end with a zero and outlive it.
+        let failed = unsafe {
+            libc::syscall(libc::SYS_renameat2, here, own.as_ptr(), here, path.as_ptr(), flags)
+        };
+        if failed == 0 {
+            std::mem::swap(&mut self.file, other);
+        }
+    }
+}
+
+/// Removes a `.part` file whose maker was killed, and returns whether it was one.
+pub fn remove_if_abandoned(path: &Path) -> bool {
+    let file = File::open(path).ok().filter(|file| file.try_lock().is_ok());
+    file.is_some_and(|file| Claim { file, path: path.into() }.is_in_place())
 }
 
 impl Drop for Claim {

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use ringfeed_protocol::spec::{Entry, SpecError};
 
-use super::{Object, is_url, remote};
+use super::listing::{self, Depth, Listed};
+use super::{Object, is_url};
 use crate::sources::gate::Gate;
 use crate::sources::order::natural;
 use crate::sources::report::{Tally, shown};
-use crate::sources::{braces, junk, parallel, paths};
+use crate::sources::{junk, parallel, paths};
 
 /// The files that `entry` names, and those that were passed over. A folder stands for the files
 /// directly in it whose names, in lower case, are `is_data`.
@@ -21,7 +22,7 @@ pub fn find(
     let (mut objects, mut passed) = (Vec::new(), Tally::default());
     for (item, written) in paths::items(entry)? {
         let found = match is_url(written) {
-            true => remote(written, gate, is_data),
+            true => remote(written, gate, is_data, &mut passed),
             false => local(written, gate, is_data, &mut passed),
         };
         let found = found.map_err(|why| item.error(why))?;
@@ -39,9 +40,37 @@ fn unreadable(path: impl AsRef<OsStr>, error: std::io::Error) -> String {
     format!("cannot read {}: {error}", shown(path))
 }
 
-fn remote(written: &str, gate: &Gate, is_data: fn(&str) -> bool) -> Result<Vec<Object>, String> {
-    let find = |url: &String| remote::find(url, gate, is_data).map_err(|e| unreadable(url, e));
-    Ok(parallel::try_map(&braces::expand(written)?, find)?.concat())
+fn remote(
+    written: &str,
+    gate: &Gate,
+    is_data: fn(&str) -> bool,
+    passed: &mut Tally,
+) -> Result<Vec<Object>, String> {
+    let is_aside = |found: &Listed| junk::is_aside(found.name().as_ref());
+    let named = listing::resolve(written, gate)?;
+    let contents = parallel::try_map(&named, |(found, matched)| match found {
+        Listed::Folder(url) if !(*matched && (is_aside(found) || written.contains("**"))) => {
+            listing::list(url, "", Depth::Level, gate)
+        }
+        _ => Ok(Vec::new()),
+    })?;
+    let mut files = Vec::new();
+    for ((found, matched), mut entries) in named.into_iter().zip(contents) {
+        if matched && is_aside(&found) {
+            passed.add(found.url());
+        } else if let Listed::File(object) = found {
+            files.push(object);
+        }
+        entries.sort_by(|a, b| natural(a.name().as_ref(), b.name().as_ref()));
+        for entry in entries {
+            let is_wanted = is_data(&entry.name().to_lowercase()) && !is_aside(&entry);
+            match entry {
+                Listed::File(object) if is_wanted => files.push(object),
+                other => passed.add(other.url()),
+            }
+        }
+    }
+    Ok(files)
 }
 
 fn local(

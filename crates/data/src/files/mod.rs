@@ -6,8 +6,10 @@
 pub mod ahead;
 pub mod disk;
 mod find;
+pub mod listing;
 mod per_process;
 mod reader;
+#[cfg_attr(not(feature = "buckets"), path = "remote/absent.rs")]
 mod remote;
 pub mod wrapping;
 
@@ -36,11 +38,32 @@ pub struct Object {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
     Local(Stamp),
-    /// What the server says of it. The time is in milliseconds since 1970.
-    Remote {
-        etag: Option<String>,
-        modified: i64,
-    },
+    Remote(Mark),
+}
+
+/// What a server says of an object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub tag: Tag,
+    pub has_ranges: bool,
+}
+
+/// What tells one version of a remote object from another of the same size.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Tag {
+    Entity(String),
+    /// When it was last modified, in the server's words.
+    Time(String),
+    /// The server tells neither. This is drawn at each attach, so that nothing cached is used again.
+    Unknown(u64),
+}
+
+#[cfg(feature = "buckets")]
+impl Tag {
+    /// Listings and answers differ in how they quote an ETag.
+    fn entity(etag: &str) -> Tag {
+        Tag::Entity(etag.trim_start_matches("W/").trim_matches('"').into())
+    }
 }
 
 impl Object {
@@ -54,7 +77,7 @@ impl Object {
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.version, Version::Remote { .. })
+        matches!(self.version, Version::Remote(_))
     }
 
     /// An error if a local file is no longer this version. A server checks that with each request.
@@ -62,6 +85,11 @@ impl Object {
         let Version::Local(stamp) = &self.version else { return Ok(()) };
         let change = gate.change(self.path.as_ref(), stamp).map_err(removed)?;
         change.map_or(Ok(()), |change| Err(changed(change)))
+    }
+
+    /// A remote object as a file in the disk cache, which keeps it while it is open or mapped.
+    pub fn local_copy(&self, gate: &Gate) -> io::Result<std::fs::File> {
+        remote::local_copy(self, gate)
     }
 
     /// Starts fetching `bytes` of a remote object, which will be read soon.
@@ -127,14 +155,20 @@ pub fn read_whole<'a>(
 ) -> Result<(), SampleError> {
     let say = |why: &dyn Display| format!("cannot read {}: {why}", shown(path));
     let fail = |error: io::Error| SampleError::io(say(&error));
-    let (mut file, metadata) =
-        if is_url(path) { remote::whole(path, gate, limit) } else { gate.open(path) }.map_err(
-            |error| match error.kind() {
-                ErrorKind::FileTooLarge => SampleError::new(say(&error)),
-                _ => fail(error),
-            },
-        )?;
-    let size = limit.admit(metadata.len()).map_err(|why| SampleError::new(say(&why)))?;
+    let admit = |size| limit.admit(size).map_err(|why| SampleError::new(say(&why)));
+    if is_url(path) {
+        let (object, bytes) = remote::whole(path, gate).map_err(fail)?;
+        let out = room(admit(object.size)?)?;
+        return match bytes {
+            Some(bytes) => {
+                out.copy_from_slice(&bytes);
+                Ok(())
+            }
+            None => File::open(&object, gate).and_then(|file| file.read_at(out, 0)).map_err(fail),
+        };
+    }
+    let (mut file, metadata) = gate.open(path).map_err(fail)?;
+    let size = admit(metadata.len())?;
     let read = file.read_exact(room(size)?);
     match Stamp::of(&file.metadata().map_err(fail)?).change_since(&Stamp::of(&metadata)) {
         Some(change) => Err(SampleError::io(say(&format_args!(

@@ -36,7 +36,7 @@ impl File {
                 }
                 (Way::Local(file), Some((metadata.ctime(), metadata.ctime_nsec())))
             }
-            Version::Remote { .. } => (Way::Remote(remote::Reader::new(object, gate)?), None),
+            Version::Remote(_) => (Way::Remote(remote::Reader::new(object, gate)?), None),
         };
         Ok(File { object: object.clone(), touched, way, failure: Mutex::default() })
     }
@@ -90,8 +90,9 @@ impl Read for Cursor {
             return Ok(0);
         }
         if self.expected < size.min(self.position + AHEAD) {
-            let end = (self.position + AHEAD + STEP).min(size);
-            self.file.object.expect(self.expected.max(self.position)..end);
+            let start = self.position / STEP * STEP;
+            let end = (start + AHEAD + STEP).min(size);
+            self.file.object.expect(self.expected.max(start)..end);
             self.expected = end;
         }
         self.file.read_at(&mut out[..count], self.position)?;

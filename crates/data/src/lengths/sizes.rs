@@ -8,7 +8,6 @@ use ringfeed_source::{Index, SampleError, Source};
 use crate::ops::Origin;
 use crate::sources::gate::Gate;
 use crate::sources::npy::{Array, Integers};
-use crate::sources::report::shown;
 use crate::sources::{members, open_table};
 
 /// The value of one `sizes` key.
@@ -181,7 +180,7 @@ impl Claim {
                         SampleError::new(format!(
                             "row {row} of {} says {size} for axis {axis}, {why}; write the sizes \
                              again from the data",
-                            shown(&part.path)
+                            part.object
                         ))
                     })?;
                 }

@@ -11,6 +11,8 @@ use super::gate::{Gate, is_refusal, leads_nowhere};
 use super::order::natural;
 use super::report::shown;
 use super::{braces, parallel};
+use crate::files::listing::{self, Listed};
+use crate::files::{Object, is_url};
 
 /// A file or folder that a spec names.
 pub struct Named {
@@ -19,6 +21,8 @@ pub struct Named {
     pub key: Key,
     /// Whether a glob found it.
     pub matched: bool,
+    /// What it is, if it is a remote file.
+    pub object: Option<Object>,
 }
 
 /// What `entry` names: a list's items as written, and each glob's matches in natural order. The
@@ -26,9 +30,17 @@ pub struct Named {
 pub fn expand(entry: &Entry, gate: &Gate) -> Result<Vec<Named>, SpecError> {
     let mut found = Vec::new();
     for (item, written) in items(entry)? {
-        let paths = resolve(written, gate).map_err(|message| item.error(message))?;
-        let named = |(path, matched)| Named { path, key: item.key.clone(), matched };
-        found.extend(paths.into_iter().map(named));
+        let named = |path, matched, object| Named { path, key: item.key.clone(), matched, object };
+        if is_url(written) {
+            let listed = listing::resolve(written, gate).map_err(|message| item.error(message))?;
+            found.extend(listed.into_iter().map(|(listed, matched)| match listed {
+                Listed::File(file) => named(file.path.clone().into(), matched, Some(file)),
+                Listed::Folder(url) => named(url.into(), matched, None),
+            }));
+        } else {
+            let paths = resolve(written, gate).map_err(|message| item.error(message))?;
+            found.extend(paths.into_iter().map(|(path, matched)| named(path, matched, None)));
+        }
     }
     Ok(found)
 }
@@ -62,7 +74,7 @@ pub fn resolve(written: &str, gate: &Gate) -> Result<Vec<(PathBuf, bool)>, Strin
     Ok(found.into_iter().flat_map(marked).collect())
 }
 
-fn is_glob(text: &str) -> bool {
+pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
@@ -78,8 +90,6 @@ fn resolve_unbraced(written: &str, gate: &Gate) -> Result<(Vec<PathBuf>, bool), 
     }
     let hint = if written.starts_with(['~', '$']) {
         "; \"~\" and variables are not expanded, so write the path in full"
-    } else if written.contains("://") {
-        "; URLs are not supported, so give a local path"
     } else {
         ""
     };

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::gate::Gate;
 use super::npy::{Array, Column, Integers, Part, Span};
-use super::report::{Tally, shown};
+use super::report::Tally;
 use super::starts::Starts;
 use super::{Builtin, Opened, decode, encode};
+use crate::files::Object;
 
 /// The most rows in a sample, which is what a table of lengths can hold.
 const MAX_LENGTH: i128 = u32::MAX as i128;
@@ -52,11 +53,12 @@ pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
             values.files(),
         )));
     }
+    Array::admit([&values, &offsets]).map_err(|why| values_entry.error(why))?;
     let mut reader = Integers::open(&offsets, gate).map_err(|error| entry.error(error))?;
     let mut partly_read = Tally::default();
     for (part, pair) in offsets.parts.iter().zip(&values.parts).enumerate() {
         if !check(&mut reader, part, pair).map_err(|error| entry.error(error))? {
-            partly_read.add(&pair.1.path);
+            partly_read.add(&pair.1.object.path);
         }
     }
     let mut warnings = Vec::from_iter(Array::overlong([&values, &offsets]));
@@ -75,7 +77,7 @@ fn check(
     part: usize,
     (offsets, values): (&Part, &Part),
 ) -> Result<bool, SampleError> {
-    let (file, end) = (shown(&offsets.path), i128::from(values.header.rows));
+    let (file, end) = (&offsets.object, i128::from(values.header.rows));
     let refuse = |position: usize, offset: i128, before: i128| {
         let why = if offset < 0 {
             "which is negative; save the offsets as int64 if their dtype overflowed".into()
@@ -86,7 +88,7 @@ fn check(
         } else if offset > end {
             format!(
                 "past the end of the {end} values in {}; name files that belong together",
-                shown(&values.path)
+                values.object
             )
         } else {
             format!("which makes a sample longer than the limit of {MAX_LENGTH}; split it")
@@ -179,7 +181,7 @@ impl Source for Ragged {
 
     fn name(&self, index: u64) -> String {
         let (part, sample) = self.starts.locate(index);
-        format!("sample {sample} of {}", shown(&self.summary.values.parts[part].path))
+        format!("sample {sample} of {}", self.summary.values.parts[part].object)
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -204,6 +206,11 @@ impl Source for Ragged {
 impl Builtin for Ragged {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
         let Summary { values, offsets, .. } = &self.summary;
-        values.parts.iter().chain(&offsets.parts).for_each(|part| visit(part.path.as_ref()));
+        values.parts.iter().chain(&offsets.parts).for_each(|part| part.visit_local(visit));
+    }
+
+    fn remote_objects(&self, visit: &mut dyn FnMut(&Object)) {
+        let Summary { values, offsets, .. } = &self.summary;
+        values.parts.iter().chain(&offsets.parts).for_each(|part| part.visit_remote(visit));
     }
 }

@@ -27,11 +27,18 @@ pub fn shown(path: impl AsRef<OsStr>) -> String {
     let Some((scheme, rest)) = text.split_once("://").filter(|_| is_url(&text)) else {
         return printable(&text);
     };
+    // A password that is not escaped may hold any character.
+    let host = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let is_port = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b']');
+    let is_cut = host.rsplit_once(':').is_some_and(|(_, after)| !is_port(after));
+    let login = if is_cut && !host.contains('@') { rest } else { host };
+    let rest = &rest[login.rfind('@').map_or(0, |at| at + 1)..];
     // In a bucket's key, a question mark is a glob.
     let is_query = |&(_, query): &(&str, &str)| scheme != "s3" || query.contains('=');
-    let rest = rest.split_once('?').filter(is_query).map_or(rest, |(rest, _)| rest);
-    let host = rest.find('/').unwrap_or(rest.len());
-    printable(&format!("{scheme}://{}", &rest[rest[..host].rfind('@').map_or(0, |at| at + 1)..]))
+    printable(&format!(
+        "{scheme}://{}",
+        rest.split_once('?').filter(is_query).map_or(rest, |it| it.0)
+    ))
 }
 
 /// A count of files with the names of the first few, so that a million make one line.
@@ -90,6 +97,18 @@ mod tests {
         assert_eq!(tally.to_string(), "a, b, c");
         tally.merge((0..100).map(|n| n.to_string()).collect());
         assert_eq!(tally.to_string(), "a, b, c, 0, 1 and 98 more");
+    }
+
+    #[test]
+    fn a_url_loses_its_secrets() {
+        for (url, plain) in [
+            ("https://me:secret@host:1/a@b?sig=secret", "https://host:1/a@b"),
+            ("https://host?sig=secret", "https://host"),
+            ("s3://key:sec/r?et@bucket/a", "s3://bucket/a"),
+            ("s3://bucket/a@b/?.tar", "s3://bucket/a@b/?.tar"),
+        ] {
+            assert_eq!(shown(url), plain);
+        }
     }
 
     #[test]

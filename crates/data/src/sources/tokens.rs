@@ -1,19 +1,19 @@
 //! The `tokens` source: windows of one length over flat files of tokens.
 
-use std::os::unix::fs::FileExt;
+use std::io::Read;
 use std::path::Path;
 
 use ringfeed_protocol::spec::{Key, SpecError, Table};
 use ringfeed_source::{DType, Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
 
-use super::file::Stamp;
 use super::gate::Gate;
 use super::npy::{Array, Column, Header, Part, Span};
 use super::paths::{self, Named};
 use super::report::{Tally, shown};
 use super::starts::Starts;
 use super::{Builtin, Opened, decode, encode};
+use crate::files::Object;
 
 #[derive(Serialize, Deserialize)]
 struct Summary {
@@ -61,10 +61,9 @@ fn part(
 ) -> Result<Part, SpecError> {
     let (name, key) = (shown(&named.path), named.key.clone());
     let refuse = |why: String| key.error(format!("cannot load {name}: {why}"));
-    let (file, metadata) = gate.open(&named.path).map_err(|error| refuse(error.to_string()))?;
-    let stamp = Stamp::of(&metadata);
-    let mut lead = [0; 32];
-    file.read_at(&mut lead, 0).map_err(|error| refuse(error.to_string()))?;
+    let (object, file) = Part::open(&named, gate).map_err(|error| refuse(error.to_string()))?;
+    let mut lead = Vec::new();
+    file.take(32).read_to_end(&mut lead).map_err(|error| refuse(error.to_string()))?;
     // Raw tokens can be any bytes, so only marks too long to occur by chance are heeded.
     let has_header =
         [&b"\x93NUMPY"[..], b"version https://git-lfs"].iter().any(|mark| lead.starts_with(mark));
@@ -83,14 +82,14 @@ fn part(
     let Some(dtype) = dtype else {
         return Err(dtype_key.error(format!("this key is required, since {name} has no header")));
     };
-    if !stamp.size.is_multiple_of(dtype.size() as u64) {
+    if !object.size.is_multiple_of(dtype.size() as u64) {
         return Err(refuse(format!(
             "its {} bytes are not a whole number of {dtype} tokens; check {dtype_key}, and that \
              the file is whole",
-            stamp.size
+            object.size
         )));
     }
-    Ok(Part { path: named.path.into(), stamp, header: Header::raw(dtype, stamp.size as usize) })
+    Ok(Part { header: Header::raw(dtype, object.size as usize), object })
 }
 
 pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
@@ -150,13 +149,13 @@ impl Source for Tokens {
 
     fn name(&self, index: u64) -> String {
         let Span { part, row, .. } = self.span(index);
-        format!("the window at token {row} of {}", shown(&self.summary.array.parts[part].path))
+        format!("the window at token {row} of {}", self.summary.array.parts[part].object)
     }
 
     fn warnings(&self) -> Vec<String> {
         let Summary { array, length, .. } = &self.summary;
         let short = array.parts.iter().filter(|part| self.summary.windows(part) == 0);
-        let short: Tally = short.map(|part| &part.path).collect();
+        let short: Tally = short.map(|part| &part.object.path).collect();
         let short = (short.count() > 0)
             .then(|| format!("passed over files of fewer than {length} tokens: {short}"));
         short.into_iter().chain(Array::overlong([array])).collect()
@@ -165,6 +164,10 @@ impl Source for Tokens {
 
 impl Builtin for Tokens {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
-        self.summary.array.parts.iter().for_each(|part| visit(part.path.as_ref()));
+        self.summary.array.parts.iter().for_each(|part| part.visit_local(visit));
+    }
+
+    fn remote_objects(&self, visit: &mut dyn FnMut(&Object)) {
+        self.summary.array.parts.iter().for_each(|part| part.visit_remote(visit));
     }
 }

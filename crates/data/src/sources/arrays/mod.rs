@@ -19,8 +19,8 @@ use super::report::Tally;
 use super::shards::{
     At, BLOCK_BYTES, Block, Catalog, Content, Fault, Format, Input, Scan, Shard, Shell,
 };
+use crate::files::File;
 use crate::files::wrapping::Expansion;
-use crate::files::{File, Version};
 
 /// A kind of file that holds arrays by name.
 pub trait Container: Send + Sync + 'static {
@@ -214,9 +214,8 @@ impl<C: Container> Format for Arrays<C> {
         let rows = catalog.shards.iter().map(Shard::rows).sum();
         let array = |(at, field): (usize, &Field)| {
             let part = |(shard, places): (&Shard<Vec<Stored>>, &Vec<usize>)| {
-                let Version::Local(stamp) = shard.object.version else { return None };
                 let header = shard.summary[places[at]].header.clone();
-                Some(Part { path: shard.object.path.clone(), stamp, header })
+                Some(Part { object: shard.object.clone(), header })
             };
             let parts =
                 catalog.shards.iter().zip(&catalog.schema).map(part).collect::<Option<_>>()?;

@@ -61,6 +61,7 @@ fn load(path: &Path, key: &[u8], gate: &Gate) -> Option<Listing> {
         name: OsStr::from_bytes(name).into(),
         folder: OsStr::from_bytes(folder).into(),
         files: files.into(),
+        versions: Vec::new(),
     });
     Some(Listing { classes: classes.collect(), notes: serde_json::from_slice(notes).ok()? })
 }
@@ -74,7 +75,7 @@ fn store(
 ) -> io::Result<()> {
     let notes = serde_json::to_vec(&listing.notes)?;
     let mut sections = vec![key, witnesses, &notes];
-    for Class { name, folder, files } in &listing.classes {
+    for Class { name, folder, files, .. } in &listing.classes {
         sections.extend([name.as_bytes(), folder.as_os_str().as_bytes(), files]);
     }
     cache::write(cache, name, &pack(&sections))

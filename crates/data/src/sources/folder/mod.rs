@@ -1,8 +1,10 @@
 //! The `image_folder` and `audio_folder` sources: a folder for each class, and a sample for each
 //! file in it.
 //!
-//! The index is a [`packed`] list: a [`Summary`], and then the files of each of its runs.
+//! The index is a [`packed`] list: a head, and then the files of each run. The head is such a list
+//! too: a [`Summary`], and then the versions of each run's files.
 
+mod bucket;
 mod cache;
 mod edits;
 mod notes;
@@ -27,6 +29,7 @@ use super::order::sort_as_python;
 use super::paths::{self, Named};
 use super::report::{Tally, shown, text};
 use super::{DEFAULT_MAX_FILE_SIZE, distinct_strings, junk, packed, parallel};
+use crate::files::is_url;
 
 /// What a folder's files are.
 struct Medium {
@@ -99,7 +102,10 @@ pub(super) fn index_with_cache(
     let (mut found, mut notes, mut warnings) = (Vec::new(), Notes::default(), Vec::new());
     let roots = roots(&path, noun, gate, &mut notes)?;
     for root in &roots {
-        let listing = cache::listing(&root.path, &filter, gate, cache, &mut warnings);
+        let listing = match root.path.to_str().filter(|path| is_url(path)) {
+            Some(url) => bucket::list(url, &filter, gate),
+            None => cache::listing(&root.path, &filter, gate, cache, &mut warnings),
+        };
         let listing = listing.map_err(|message| root.key.error(message))?;
         if listing.classes.iter().all(|class| class.len() == 0) {
             let wanted = filter.extensions.join(" ");
@@ -129,7 +135,9 @@ pub(super) fn index_with_cache(
 
     let attached = edits::now();
     let summary = super::encode(&Summary { len, classes, runs, max_file_size, attached, warnings });
-    let sections = [&summary].into_iter().chain(found.iter().map(|class| &class.files));
+    let head = [&summary].into_iter().chain(found.iter().map(|class| &class.versions));
+    let head = packed::pack(&head.map(Vec::as_slice).collect::<Vec<_>>());
+    let sections = [&head].into_iter().chain(found.iter().map(|class| &class.files));
     Ok(packed::pack(&sections.map(Vec::as_slice).collect::<Vec<_>>()))
 }
 
@@ -148,7 +156,10 @@ fn roots(
 ) -> Result<Vec<Named>, SpecError> {
     let (mut roots, mut others) = (Vec::new(), Tally::default());
     for named in paths::expand(path, gate)? {
-        let is_file = gate.metadata(&named.path).is_ok_and(|found| found.is_file());
+        let is_file = match is_url(&named.path) {
+            true => named.object.is_some(),
+            false => gate.metadata(&named.path).is_ok_and(|found| found.is_file()),
+        };
         if named.matched && !is_file && named.path.file_name().is_some_and(junk::is_folder) {
             notes.add(Note::Junk, &named.path);
         } else if named.matched && is_file {

@@ -29,7 +29,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn is_image(&self, name: &OsStr) -> bool {
+    pub fn is_image(&self, name: &OsStr) -> bool {
         let name = name.as_bytes();
         self.extensions.iter().any(|extension| {
             name[name.len().saturating_sub(extension.len())..]
@@ -37,7 +37,7 @@ impl Filter {
         })
     }
 
-    fn lists(&self, name: &OsStr) -> bool {
+    pub fn lists(&self, name: &OsStr) -> bool {
         self.classes.as_ref().is_some_and(|classes| classes.contains(&text(name)))
     }
 }
@@ -48,6 +48,8 @@ pub struct Class {
     pub folder: PathBuf,
     /// The images' paths from `folder`, as a [`Packed`] list.
     pub files: Vec<u8>,
+    /// The same of their sizes and versions, if they are remote.
+    pub versions: Vec<u8>,
 }
 
 impl Class {
@@ -84,7 +86,8 @@ pub fn list(root: &Path, filter: &Filter, gate: &Gate) -> Result<(Listing, Witne
     let walked = parallel::try_map(&folders, |(name, metadata)| {
         let (mut walk, folder) = (Walk::new(filter, gate, top.chain.clone()), root.join(name));
         let files = walk.class(&folder, metadata)?;
-        Ok::<_, String>((Class { name: name.clone(), folder, files }, walk.notes, walk.witnesses))
+        let class = Class { name: name.clone(), folder, files, versions: Vec::new() };
+        Ok::<_, String>((class, walk.notes, walk.witnesses))
     })?;
     let mut classes = Vec::new();
     for (class, notes, witnesses) in walked {
@@ -96,7 +99,8 @@ pub fn list(root: &Path, filter: &Filter, gate: &Gate) -> Result<(Listing, Witne
     let is_flat = !loose.is_empty() && classes.iter().all(|class| class.len() == 0);
     if is_flat && (filter.classes.is_none() || filter.lists(name)) {
         let files = pack_files(vec![(OsString::new(), loose)]);
-        classes = vec![Class { name: name.into(), folder: root.into(), files }];
+        classes =
+            vec![Class { name: name.into(), folder: root.into(), files, versions: Vec::new() }];
     } else {
         loose.iter().for_each(|file| top.notes.add(Note::OutsideClasses, root.join(file)));
     }

@@ -15,6 +15,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
@@ -29,17 +30,18 @@ use super::file::Stamp;
 pub struct Gate {
     base: Arc<Path>,
     roots: Option<Arc<Roots>>,
+    made: SystemTime,
 }
 
 impl Gate {
     pub fn of(recipe: &Recipe) -> Gate {
         let roots = recipe.roots().map(|roots| Roots::new(roots, super::cache::home()));
-        Gate { base: recipe.base().into(), roots: roots.map(Arc::new) }
+        Gate { base: recipe.base().into(), roots: roots.map(Arc::new), made: SystemTime::now() }
     }
 
     #[cfg(test)]
     pub fn unconfined(base: &Path) -> Gate {
-        Gate { base: base.into(), roots: None }
+        Gate { base: base.into(), roots: None, made: SystemTime::now() }
     }
 
     /// The folder at which relative paths start.
@@ -51,6 +53,20 @@ impl Gate {
     /// through a narrower one.
     pub fn scope(&self) -> String {
         format!("{:?}", self.roots)
+    }
+
+    /// A time after the loader began to attach. What was fetched since then is not stale for it.
+    #[cfg_attr(not(feature = "buckets"), allow(dead_code))]
+    pub fn made(&self) -> SystemTime {
+        self.made
+    }
+
+    /// Refuses another user, who would read with the daemon's credentials and from its network.
+    #[cfg_attr(not(feature = "buckets"), allow(dead_code))]
+    pub fn admit_urls(&self) -> io::Result<()> {
+        let why = "the daemon reads no URLs for other users, since it would use its own \
+                   credentials and network; run your own daemon";
+        self.roots.as_ref().map_or(Ok(()), |_| Err(io::Error::other(why)))
     }
 
     fn descriptor(&self, path: &Path, flags: OFlag) -> io::Result<File> {

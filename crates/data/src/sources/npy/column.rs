@@ -14,9 +14,10 @@ use super::mapping::{self, Mapping};
 use super::readahead::Readahead;
 use super::watch::Watch;
 use super::{Part, convert, copy};
+use crate::files::Version;
 use crate::sources::file::Stamp;
 use crate::sources::gate::Gate;
-use crate::sources::report::shown;
+use crate::sources::parallel;
 use crate::sources::starts::Starts;
 
 /// The most files that a field keeps mapped. By default a process may have 65,530 mappings.
@@ -44,6 +45,8 @@ pub struct Column {
     /// One for each part, made when it is first read.
     mappings: Vec<Option<Mapping>>,
     mapped: usize,
+    /// These keep the copies of remote parts in the disk cache.
+    _pins: Vec<Mapping>,
     rows_since_unmapping: usize,
     /// One for each part, as far as descriptors allow. A field with one file has none.
     watches: Vec<Option<Watch>>,
@@ -67,12 +70,15 @@ impl Column {
         gate: &Gate,
     ) -> Result<Column, SampleError> {
         parts.iter().try_for_each(|part| part.check_path(gate))?;
-        let bytes = parts.iter().map(|part| part.stamp.size).fold(0, u64::saturating_add);
+        let remote = Vec::from_iter(parts.iter().filter(|part| part.object.is_remote()));
+        let pins = parallel::try_map(&remote, |part| part.map(gate).map(|(mapping, _)| mapping))?;
+        let bytes = parts.iter().map(|part| part.object.size).fold(0, u64::saturating_add);
         Ok(Column {
             gate: gate.clone(),
             starts: Starts::of(parts.iter().map(|part| part.header.rows)),
             mappings: parts.iter().map(|_| None).collect(),
             mapped: 0,
+            _pins: pins,
             rows_since_unmapping: 0,
             watches: parts.iter().map(|_| None).collect(),
             readahead: Readahead::new(parts[0].header.row_bytes.saturating_mul(span_rows), bytes),
@@ -89,7 +95,7 @@ impl Column {
 
     pub fn name(&self, index: u64) -> String {
         let Place { part, row } = locate(&self.starts, index);
-        format!("row {row} of {}", shown(&self.parts[part].path))
+        format!("row {row} of {}", self.parts[part].object)
     }
 
     pub fn read(&mut self, indices: &[u64], out: &mut [u8]) -> Result<(), SampleError> {
@@ -148,7 +154,7 @@ impl Column {
                     idle.filter_map(|(idle, _)| idle.take()).take(MAX_MAPPED / 8).count();
             }
             let (mapping, file) = self.parts[part].map(&self.gate)?;
-            if self.parts.len() > 1 {
+            if self.parts.len() > 1 && !self.parts[part].object.is_remote() {
                 // Looking at the path after the watch has begun leaves no moment unwatched.
                 let watch = Watch::new(file);
                 self.parts[part].check_path(&self.gate)?;
@@ -226,7 +232,7 @@ fn locate(starts: &Starts, index: u64) -> Place {
 
 impl Part {
     fn error(&self, why: impl Display) -> SampleError {
-        SampleError::io(format!("cannot read {}: {why}", shown(&self.path)))
+        SampleError::io(format!("cannot read {}: {why}", self.object))
     }
 
     pub fn changed(&self, change: &str) -> SampleError {
@@ -236,9 +242,7 @@ impl Part {
     }
 
     fn check_path(&self, gate: &Gate) -> Result<(), SampleError> {
-        let change =
-            gate.change(self.path.as_ref(), &self.stamp).map_err(|e| self.unreadable(e))?;
-        change.map_or(Ok(()), |change| Err(self.changed(change)))
+        self.object.check(gate).map_err(|error| self.error(error))
     }
 
     fn unreadable(&self, error: io::Error) -> SampleError {
@@ -250,10 +254,16 @@ impl Part {
     }
 
     fn map(&self, gate: &Gate) -> Result<(Mapping, File), SampleError> {
-        let (file, metadata) = gate.open(self.path.as_ref()).map_err(|e| self.unreadable(e))?;
-        if let Some(change) = Stamp::of(&metadata).change_since(&self.stamp) {
-            return Err(self.changed(change));
-        }
+        let file = if let Version::Local(stamp) = &self.object.version {
+            let opened = gate.open(self.object.path.as_ref());
+            let (file, metadata) = opened.map_err(|error| self.unreadable(error))?;
+            if let Some(change) = Stamp::of(&metadata).change_since(stamp) {
+                return Err(self.changed(change));
+            }
+            file
+        } else {
+            self.object.local_copy(gate).map_err(|error| self.error(error))?
+        };
         Ok((Mapping::new(&file, self.header.end).map_err(|error| self.error(error))?, file))
     }
 }

@@ -13,9 +13,12 @@ mod tests;
 mod watch;
 
 use std::cmp::Reverse;
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
+use ringfeed_protocol::human_size;
 use ringfeed_protocol::spec::{Entry, SpecError, Table};
 use ringfeed_source::{Field, Index, Rows, SampleError, Source};
 use serde::{Deserialize, Serialize};
@@ -25,11 +28,11 @@ pub use self::convert::{arrange, finish, write_in_c_order};
 pub use self::header::Header;
 pub use self::integers::Integers;
 pub use self::readahead::memory;
-use super::file::Stamp;
 use super::gate::Gate;
 use super::paths::{self, Named};
 use super::report::{Tally, shown};
 use super::{Builtin, Opened, decode, encode};
+use crate::files::{self, Object, disk};
 
 /// Batches carry their samples' indices as int64.
 pub const MAX_ROWS: u64 = i64::MAX as u64;
@@ -37,23 +40,47 @@ pub const MAX_ROWS: u64 = i64::MAX as u64;
 /// One of the files that are joined to make a field, as it was when the trainer attached.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
-    pub path: OsString,
-    pub stamp: Stamp,
+    pub object: Object,
     pub header: Header,
 }
 
 impl Part {
-    pub fn read(Named { path, key, .. }: Named, gate: &Gate) -> Result<Part, SpecError> {
-        let refuse = |why: String| key.error(format!("cannot load {}: {why}", shown(&path)));
-        let (file, metadata) = gate.open(&path).map_err(|error| refuse(error.to_string()))?;
-        let stamp = Stamp::of(&metadata);
-        let header = Header::read(&file, stamp.size).map_err(refuse)?;
-        Ok(Part { path: path.into(), stamp, header })
+    pub fn read(named: Named, gate: &Gate) -> Result<Part, SpecError> {
+        let refuse = |why| named.key.error(format!("cannot load {}: {why}", shown(&named.path)));
+        let (object, file) = Part::open(&named, gate).map_err(|error| refuse(error.to_string()))?;
+        Ok(Part { header: Header::read(file, object.size).map_err(refuse)?, object })
+    }
+
+    /// What the file is now, and its bytes from the start.
+    pub fn open(named: &Named, gate: &Gate) -> std::io::Result<(Object, impl Read + use<>)> {
+        let object = match &named.object {
+            Some(object) => object.clone(),
+            None if files::is_url(&named.path) => {
+                return Err(std::io::Error::other("it is a folder, not a file"));
+            }
+            None => Object::at(&named.path, gate)?,
+        };
+        let file = Arc::new(files::File::open(&object, gate)?);
+        Ok((object, file.cursor()))
+    }
+
+    /// For [`Builtin::files`].
+    pub fn visit_local(&self, visit: &mut dyn FnMut(&Path)) {
+        if !self.object.is_remote() {
+            visit(self.object.path.as_ref());
+        }
+    }
+
+    /// For [`Builtin::remote_objects`].
+    pub fn visit_remote(&self, visit: &mut dyn FnMut(&Object)) {
+        if self.object.is_remote() {
+            visit(&self.object);
+        }
     }
 
     pub fn describe(&self) -> String {
         let Header { dtype, row_shape, .. } = &self.header;
-        format!("{} has {dtype} rows of shape {row_shape:?}", shown(&self.path))
+        format!("{} has {dtype} rows of shape {row_shape:?}", self.object)
     }
 }
 
@@ -88,21 +115,41 @@ impl Array {
         if rows > MAX_ROWS {
             return Err(entry.error(format!("more than {MAX_ROWS} rows in {}", array.files())));
         }
+        Array::admit([&array]).map_err(|why| entry.error(why))?;
         Ok(array)
+    }
+
+    /// Refuses remote files that cannot all be in the disk cache, from which they are mapped.
+    pub fn admit<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> Result<(), String> {
+        let objects = arrays.into_iter().flat_map(|array| &array.parts).map(|part| &part.object);
+        let remote: BTreeMap<_, _> =
+            objects.filter(|it| it.is_remote()).map(|it| (&it.path, it.size)).collect();
+        let bytes = remote.values().copied().fold(0, u64::saturating_add);
+        if bytes > 0 && bytes > disk::limit()? {
+            return Err(format!(
+                "remote arrays are kept whole in the disk cache, and {} ({}) is over its limit of \
+                 {}; raise {} in the daemon's environment",
+                remote.keys().collect::<Tally>(),
+                human_size(bytes),
+                human_size(disk::limit()?),
+                disk::LIMIT_VARIABLE
+            ));
+        }
+        Ok(())
     }
 
     /// A warning about files that go on after their array, as when `numpy.save` is called twice on
     /// one file.
     pub fn overlong<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> Option<String> {
         let parts = arrays.into_iter().flat_map(|array| &array.parts);
-        let overlong = parts.filter(|part| part.stamp.size > part.header.end as u64);
-        let files: Tally = overlong.map(|part| &part.path).collect();
+        let overlong = parts.filter(|part| part.object.size > part.header.end as u64);
+        let files: Tally = overlong.map(|part| &part.object.path).collect();
         let warning = || format!("only the first array is read, but more bytes follow in {files}");
         (files.count() > 0).then(warning)
     }
 
     pub fn files(&self) -> Tally {
-        self.parts.iter().map(|part| &part.path).collect()
+        self.parts.iter().map(|part| &part.object.path).collect()
     }
 
     pub fn field(&self) -> Field {
@@ -132,6 +179,7 @@ pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     if arrays.is_empty() {
         return Err(fields.error(format!("there is no field; give {example}")));
     }
+    Array::admit(&arrays).map_err(|why| fields.error(why))?;
     Ok(encode(&arrays))
 }
 
@@ -196,6 +244,10 @@ impl Source for Npy {
 
 impl Builtin for Npy {
     fn files(&self, visit: &mut dyn FnMut(&Path)) {
-        self.columns.iter().flat_map(Column::parts).for_each(|part| visit(part.path.as_ref()));
+        self.columns.iter().flat_map(Column::parts).for_each(|part| part.visit_local(visit));
+    }
+
+    fn remote_objects(&self, visit: &mut dyn FnMut(&Object)) {
+        self.columns.iter().flat_map(Column::parts).for_each(|part| part.visit_remote(visit));
     }
 }

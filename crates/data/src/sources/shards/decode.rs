@@ -18,6 +18,9 @@ use crate::sources::{decode, encode};
 /// The disk cache's folder for decoded blocks.
 pub const KIND: &str = "blocks";
 
+/// A gap between two stretches of a remote file that is not worth leaving out.
+const NEAR: u64 = 16 << 10;
+
 /// What a reader and the threads that work ahead for it share. Blocks are numbered through all files.
 pub struct Library<F: Format> {
     pub format: F,
@@ -111,12 +114,25 @@ impl<F: Format> Library<F> {
         }
     }
 
+    fn is_decoded(&self, at: At<'_, F>) -> bool {
+        self.needs_decoding(at) && self.entry(at).is_ok_and(|(_, entry)| entry.open().is_some())
+    }
+
     /// Starts fetching a block, if it is remote. A wrapped file is fetched as it is decoded.
     pub fn fetch(&self, at: At<'_, F>) {
         let Shard { object, blocks, wrapping, .. } = self.shard(at);
-        let most = if wrapping.is_plain() { u64::MAX } else { super::BLOCK_BYTES };
-        for bytes in &blocks[at.block].bytes {
-            object.expect(bytes.start..bytes.end.min(most).min(object.size));
+        if !object.is_remote() || self.is_decoded(at) {
+            return;
         }
+        let most = if wrapping.is_plain() { u64::MAX } else { super::BLOCK_BYTES };
+        let mut all = blocks[at.block].bytes.clone();
+        all.sort_unstable_by_key(|bytes| bytes.start);
+        // Neighbouring columns come in fewer requests as one stretch.
+        all.dedup_by(|next, before| {
+            let is_near = next.start <= before.end.saturating_add(NEAR);
+            before.end = if is_near { before.end.max(next.end) } else { before.end };
+            is_near
+        });
+        all.iter().for_each(|bytes| object.expect(bytes.start..bytes.end.min(most)));
     }
 }

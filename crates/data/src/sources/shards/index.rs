@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Block, Catalog, Fault, Format, Input, Scan, Shard, guarded, tolerance};
 use crate::files::wrapping::Expansion;
-use crate::files::{self, File, Object, Version};
+use crate::files::{self, File, Mark, Object, Tag, Version};
 use crate::progress::Meter;
 use crate::sources::file::time_to_settle;
 use crate::sources::gate::Gate;
@@ -112,9 +112,10 @@ impl<F: Format> Scanner<'_, F> {
         let (keys, scope, path) = (keys(self.table), self.gate.scope(), &object.path);
         let key = format!("{} {} {keys} {scope} {path:?}", F::NAME, env!("CARGO_PKG_VERSION"));
         let name = format!("{:032x}", xxh3_128(key.as_bytes()));
-        let (folder, state) = (cache::folder("indexes"), encode(&(object, file.touched)));
+        let state = encode(&(object.size, &object.version, file.touched));
+        let folder = cache::folder("indexes");
         let stored = folder.as_ref().and_then(|folder| cache::read(&folder.join(&name)));
-        if let Some(scanned) = stored.and_then(|body| self.restore(&body, &state)) {
+        if let Some(scanned) = stored.and_then(|body| self.restore(&body, &state, object)) {
             self.meter.add(object.size);
             return Ok(scanned);
         }
@@ -128,13 +129,16 @@ impl<F: Format> Scanner<'_, F> {
         };
         let scanned = guarded(|| self.scan(&file, advance));
         self.meter.add(object.size.saturating_sub(told));
-        let scanned = match file.trouble(self.gate) {
+        let mut scanned = match file.trouble(self.gate) {
             Some(trouble) => Err(trouble),
             None => scanned.map_err(|fault| fault.to_string()),
         }?;
         if settling.is_some() {
+            // A URL may hold a secret.
+            let path = std::mem::take(&mut scanned.shard.object.path);
             let body =
                 pack(&[&state, &encode(&(&scanned.shard, &scanned.warnings)), &scanned.table]);
+            scanned.shard.object.path = path;
             let written = folder.ok_or("there is no home folder".into()).and_then(|folder| {
                 cache::write(&folder, &name, &body)
                     .map_err(|error| format!("cannot write to {} ({error})", shown(&folder)))
@@ -144,10 +148,11 @@ impl<F: Format> Scanner<'_, F> {
         Ok(scanned)
     }
 
-    fn restore(&self, body: &[u8], state: &[u8]) -> Option<Scanned<F>> {
+    fn restore(&self, body: &[u8], state: &[u8], object: &Object) -> Option<Scanned<F>> {
         let sections = Packed::new(body);
         sections.get(0).filter(|&stored| stored == state)?;
         let (shard, warnings) = decode(self.table, sections.get(1)?).ok()?;
+        let shard = Shard { object: object.clone(), ..shard };
         Some(Scanned { shard, warnings, table: sections.get(2)?.into() })
     }
 
@@ -181,7 +186,7 @@ fn end(file: &File, offset: u64) -> io::Result<Vec<u8>> {
 /// How long until any further change to the file would show; `None` if its state proves nothing.
 fn settling(file: &File) -> Option<Duration> {
     match (&file.object.version, file.touched) {
-        (Version::Remote { etag: None, modified: 0 }, _) => None,
+        (Version::Remote(Mark { tag: Tag::Unknown(_), .. }), _) => None,
         (_, Some((seconds, nanoseconds))) => {
             time_to_settle(seconds, nanoseconds, SystemTime::now())
         }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt::Display;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -50,6 +51,7 @@ pub fn open<F: Format>(table: &Table, index: Index, gate: &Gate) -> Opened {
         places: Vec::new(),
         expected: HashMap::new(),
         streak: (0, 0),
+        followed: 0..0,
         library: Arc::new(library),
         is_coded,
         is_remote,
@@ -67,6 +69,8 @@ struct Shards<F: Format> {
     expected: HashMap<usize, Instant>,
     /// The index after the latest one read, and how many in a row have led up to that.
     streak: (u64, u64),
+    /// The blocks that have been asked for because of that.
+    followed: Range<usize>,
     /// Whether any file is so.
     is_coded: bool,
     is_remote: bool,
@@ -168,7 +172,10 @@ impl<F: Format> Shards<F> {
         }
         if let Some(&(block, _)) = self.places.last().filter(|_| self.streak.1 >= STREAK) {
             let end = (block + 3).min(self.library.blocks.total() as usize);
-            (block..end).for_each(|block| self.expect_block(block, false));
+            // To ask again for what has been read would keep it in the disk cache.
+            let from = if self.followed.contains(&block) { self.followed.end } else { block };
+            (from..end).for_each(|block| self.expect_block(block, false));
+            self.followed = block..end;
         }
     }
 

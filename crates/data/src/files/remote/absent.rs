@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use super::listing::{Depth, Listed};
 use super::{Limit, Object};
 use crate::sources::gate::Gate;
 
@@ -16,12 +17,10 @@ pub fn head(_: &Path, _: &Gate) -> io::Result<Object> {
     Err(missing())
 }
 
-/// The objects that a URL names: itself, a glob's matches, or a folder's files that are `is_data`.
-pub fn find(_: &str, _: &Gate, _: fn(&str) -> bool) -> io::Result<Vec<Object>> {
+pub fn list(_: &str, _: Depth, _: &Gate) -> io::Result<Vec<Listed>> {
     Err(missing())
 }
 
-/// Reads one object.
 pub struct Reader;
 
 impl Reader {
@@ -29,7 +28,6 @@ impl Reader {
         Err(missing())
     }
 
-    /// Fills `out` from `offset`. The bytes are inside the object.
     pub fn read_at(&self, _: &Object, _: &mut [u8], _: u64) -> io::Result<()> {
         Err(missing())
     }
@@ -37,8 +35,11 @@ impl Reader {
 
 pub fn expect(_: &Object, _: Range<u64>) {}
 
-/// A local copy of the object. One over `limit` is an error of the kind `FileTooLarge`.
-pub fn whole(_: &Path, _: &Gate, _: Limit) -> io::Result<(fs::File, fs::Metadata)> {
+pub fn local_copy(_: &Object, _: &Gate) -> io::Result<fs::File> {
+    Err(missing())
+}
+
+pub fn whole(_: &Path, _: &Gate) -> io::Result<(Object, Option<Vec<u8>>)> {
     Err(missing())
 }
 
