@@ -5,16 +5,14 @@ use std::collections::{HashMap, HashSet};
 use ringfeed_array::Number;
 use ringfeed_protocol::printable;
 use ringfeed_protocol::spec::{Entry, SpecError, Table};
-use ringfeed_source::{DType, Field, Rows};
-use serde::{Deserialize, Serialize};
+use ringfeed_source::{DType, Field};
 use serde_json::Value;
 
+use super::column::Column;
 use super::counted;
-use super::json::Parser;
 use super::survey::{Class, Element, Seen, Survey, Type, widen};
 use crate::files::Object;
 use crate::sources::report::Tally;
-use crate::sources::shards::Fault;
 
 /// The most columns that a source may read.
 pub const MAX_COLUMNS: usize = 4096;
@@ -32,44 +30,6 @@ const TYPES: &[(&str, Type)] = &[
     ("text", Type::Text),
     ("json", Type::Json),
 ];
-
-#[derive(Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub kind: Type,
-    /// Whether the spec gives the type.
-    pub is_forced: bool,
-    /// The shape and the bytes of what stands in for a missing value.
-    pub fill: Option<(Vec<usize>, Vec<u8>)>,
-}
-
-impl Column {
-    /// Writes the fill value. `lack` is what the row has, as in "the column has no value".
-    pub fn write_fill(
-        &self,
-        lack: &str,
-        (row, field): (usize, usize),
-        rows: &mut dyn Rows,
-    ) -> Result<(), Fault> {
-        let (shape, bytes) = self.fill.as_ref().ok_or_else(|| {
-            format!("the column {:?} {lack}; source.fill gives a value to stand in", self.name)
-        })?;
-        rows.row(row, field, shape)?.copy_from_slice(bytes);
-        Ok(())
-    }
-
-    #[cold]
-    pub fn misfit(&self, value: &str) -> Fault {
-        let Column { name, kind, .. } = self;
-        format!("the column {name:?} is {kind}, which cannot hold {value}; source.types sets another type")
-            .into()
-    }
-
-    #[cold]
-    pub fn flawed(&self, why: impl std::fmt::Display) -> Fault {
-        format!("in the column {:?}, {why}", self.name).into()
-    }
-}
 
 /// The key `columns`. The keys `types` and `fill` are checked too, before any file is scanned.
 pub fn wanted(table: &Table) -> Result<Option<Vec<String>>, SpecError> {
@@ -109,7 +69,7 @@ pub fn choose<'a>(
     let (types, fills) = (by_column(table, "types")?, by_column(table, "fill")?);
     let rows = files.iter().map(|(_, survey)| survey.rows).sum();
     let mut chooser = Chooser { table, files, any, types, fills, rows, warnings: Vec::new() };
-    let chosen = chooser.select()?.iter().map(|seen| chooser.column(seen)).collect();
+    let chosen = chooser.select()?.into_iter().map(|seen| chooser.column(seen)).collect();
     let more = chooser.warnings.len().saturating_sub(MAX_WARNINGS);
     warnings.extend(chooser.warnings.iter().take(MAX_WARNINGS).map(|it| printable(it)));
     warnings.extend((more > 0).then(|| format!("{more} more warnings about columns are left out")));
@@ -238,8 +198,9 @@ impl Chooser<'_> {
         Ok(kind)
     }
 
-    fn column(&mut self, seen: &Seen) -> Result<(Field, Column), SpecError> {
+    fn column(&mut self, seen: Seen) -> Result<(Field, Column), SpecError> {
         let (name, fill) = (seen.name.clone(), self.fills.get(&*seen.name).cloned());
+        let seen = &seen.settled(fill.as_ref().is_some_and(|entry| entry.number().is_ok()));
         let forced = self.types.get(&*name).map(|entry| entry.choice(TYPES)).transpose()?;
         let kind = match (forced, seen.commonest()) {
             (Some(Type::Numbers(dtype, _)), Some(Type::Numbers(_, rank))) => {
@@ -253,9 +214,11 @@ impl Chooser<'_> {
             Type::Json => Field::json(&name),
             Type::Numbers(dtype, _) => Field::array(&name, dtype, extents(seen, kind)),
         };
-        let fill = fill.map(|entry| filling(&entry, kind, &mut field)).transpose()?;
-        // There a null is `None`, or an empty cell is empty text.
-        let nulls = seen.find(|class| class == Class::Null).filter(|_| kind != self.any);
+        let is_all_null = seen.rows(|class| class != Class::Null) == 0;
+        let keeps_nulls = kind == self.any
+            && fill.is_none()
+            && (kind == Type::Text || forced.is_some() || is_all_null);
+        let nulls = seen.find(|class| class == Class::Null).filter(|_| !keeps_nulls);
         let lacking = self.rows.saturating_sub(seen.rows(|_| true)) + nulls.map_or(0, |it| it.0);
         if fill.is_none() && lacking > 0 {
             self.warnings.push(format!(
@@ -263,7 +226,13 @@ impl Chooser<'_> {
                 counted(lacking, "row")
             ));
         }
-        Ok((field, Column { name, kind, is_forced: forced.is_some(), fill }))
+        let is_forced = forced.is_some();
+        let mut column = Column { name, kind, is_forced, fill: None, item: None, keeps_nulls };
+        if let Some(entry) = fill {
+            let wanted = format!("{kind}, which is the column's type unless `types` sets another");
+            column.set_fill(&entry, &mut field).ok_or_else(|| entry.expected(wanted))?;
+        }
+        Ok((field, column))
     }
 }
 
@@ -290,28 +259,4 @@ fn type_of_fill(entry: &Entry) -> Type {
         (Value::String(_), _) => Type::Text,
         _ => Type::Json,
     }
-}
-
-/// The shape and the bytes of a fill value. `field` is made to admit it.
-fn filling(
-    entry: &Entry,
-    kind: Type,
-    field: &mut Field,
-) -> Result<(Vec<usize>, Vec<u8>), SpecError> {
-    let misfit = || {
-        entry.expected(format!("{kind}, which is the column's type unless `types` sets another"))
-    };
-    let text = match (kind, entry.value, entry.number()) {
-        (Type::Text, value, _) => value.as_str().ok_or_else(misfit)?.into(),
-        (Type::Numbers(DType::F64, 0), _, Ok(Number::Float(value))) => {
-            return Ok((Vec::new(), value.to_ne_bytes().into()));
-        }
-        (_, value, _) => value.to_string(),
-    };
-    let Type::Numbers(dtype, _) = kind else { return Ok((vec![text.len()], text.into())) };
-    let mut bytes = Vec::new();
-    let shape = Parser::new(text.as_bytes()).grid(|scalar| scalar.push(dtype, &mut bytes));
-    let shape = shape.and_then(|shape| shape.within(&field.shape)).ok_or_else(misfit)?;
-    widen(&mut field.shape, shape.iter().copied().map(Some));
-    Ok((shape.to_vec(), bytes))
 }

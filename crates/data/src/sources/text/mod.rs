@@ -3,6 +3,7 @@
 //! A scan notes where each record starts and what each column holds. A bad record keeps its place,
 //! and fails when it is read.
 
+mod column;
 mod columns;
 mod csv;
 pub mod json;

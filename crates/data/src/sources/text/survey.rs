@@ -59,6 +59,8 @@ pub enum Class {
     EmptyList,
     /// With the number of axes.
     Grid(Element, u8),
+    /// The same with nulls in it, until [`Seen::settled`] makes it another.
+    Holed(Element, u8),
 }
 
 /// The values of one class in a column.
@@ -92,17 +94,34 @@ impl Seen {
         }
     }
 
+    fn absorb(&mut self, new: Count) {
+        match self.counts.iter_mut().find(|count| count.class == new.class) {
+            Some(count) => {
+                count.rows += new.rows;
+                widen(&mut count.shape, new.shape);
+            }
+            None => self.counts.push(new),
+        }
+    }
+
     /// Takes in the same column of a later shard.
     pub fn merge(&mut self, other: &Seen, shard: usize) {
         for new in &other.counts {
-            match self.counts.iter_mut().find(|count| count.class == new.class) {
-                Some(count) => {
-                    count.rows += new.rows;
-                    widen(&mut count.shape, new.shape.iter().copied());
-                }
-                None => self.counts.push(Count { first: (shard, new.first.1), ..new.clone() }),
-            }
+            self.absorb(Count { first: (shard, new.first.1), ..new.clone() });
         }
+    }
+
+    /// Lists with nulls in them are arrays if something stands in for those, and else nested data.
+    pub fn settled(mut self, fills_items: bool) -> Seen {
+        for count in std::mem::take(&mut self.counts) {
+            let class = match count.class {
+                Class::Holed(element, rank) if fills_items => Class::Grid(element, rank),
+                Class::Holed(..) => Class::Nested,
+                class => class,
+            };
+            self.absorb(Count { class, ..count });
+        }
+        self
     }
 
     pub fn rows(&self, is_counted: impl Fn(Class) -> bool) -> u64 {
@@ -123,7 +142,7 @@ impl Seen {
             Class::Text => Type::Text,
             Class::Grid(Element::Bool, rank) => Type::Numbers(DType::Bool, rank),
             Class::Grid(_, rank) if has(Element::Float, rank) => Type::Numbers(DType::F64, rank),
-            Class::Nested | Class::Grid(Element::Big, _) => Type::Json,
+            Class::Nested | Class::Holed(..) | Class::Grid(Element::Big, _) => Type::Json,
             Class::Grid(_, rank) => Type::Numbers(DType::I64, rank),
         })
     }

@@ -12,7 +12,8 @@ use ringfeed_source::{Field, Rows};
 use serde::{Deserialize, Serialize};
 
 use self::split::{Dialect, Split};
-use super::columns::{self, Column};
+use super::column::Column;
+use super::columns;
 use super::places::{self, Reader};
 use super::survey::{Survey, Type};
 use super::{MAX_LINE_SIZE, excerpt, json, max_line_size, require_rows, utf8};
@@ -66,7 +67,7 @@ fn delimiter(entry: &Entry) -> Result<u8, SpecError> {
 }
 
 impl Format for Csv {
-    const NAME: &str = "csv 1";
+    const NAME: &str = "csv 2";
     const KEYS: &[&str] = &[
         "columns",
         "fill",
@@ -170,7 +171,7 @@ impl Format for Csv {
                 } else {
                     return Err(self.misfit(column, raw));
                 }
-            } else if raw.is_empty() && (column.fill.is_some() || column.kind == Type::Json) {
+            } else if raw.is_empty() && !column.keeps_nulls {
                 column.write_fill("has no value", (row, field), rows)?;
             } else {
                 let text = cell.text(bytes, decoded);

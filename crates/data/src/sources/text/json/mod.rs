@@ -183,6 +183,12 @@ impl<'a> Parser<'a> {
         Some(if end == whole { Scalar::integer(text, magnitude) } else { Scalar::Float(text) })
     }
 
+    fn null(&mut self) -> bool {
+        let is_null = self.bytes[self.at..].starts_with(b"null");
+        self.at += if is_null { 4 } else { 0 };
+        is_null
+    }
+
     /// Reads an object. `each` is given a key, and must read its value.
     #[inline(always)]
     pub fn members(
@@ -220,10 +226,7 @@ impl<'a> Parser<'a> {
                 self.string().map(drop)
             }
             b'{' | b'[' => self.skip_nested(depth + 1),
-            b'n' if self.bytes[self.at..].starts_with(b"null") => {
-                self.at += 4;
-                Ok(())
-            }
+            b'n' if self.null() => Ok(()),
             _ => self.scalar().map(drop).ok_or(Flaw::NoValue),
         }
     }
@@ -247,16 +250,16 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads a scalar or a list of them that has a shape, if `each` takes them all. Otherwise it
-    /// stays where it is.
+    /// stays where it is. A null in a list is `None`.
     #[inline]
-    pub fn grid(&mut self, mut each: impl FnMut(Scalar<'a>) -> bool) -> Option<Shape> {
+    pub fn grid(&mut self, mut each: impl FnMut(Option<Scalar<'a>>) -> bool) -> Option<Shape> {
         let (start, mut shape) = (self.at, Shape { rank: 0, extents: [UNKNOWN; MAX_RANK] });
         while shape.rank < MAX_RANK && self.eat(b'[') {
             shape.rank += 1;
         }
         self.at = start;
         let is_read = match shape.rank {
-            0 => self.scalar().is_some_and(each),
+            0 => self.scalar().is_some_and(|scalar| each(Some(scalar))),
             rank => self.axis(&mut shape.extents[..rank], &mut each),
         };
         if !is_read {
@@ -265,13 +268,20 @@ impl<'a> Parser<'a> {
         is_read.then_some(shape)
     }
 
-    fn axis(&mut self, extents: &mut [usize], each: &mut impl FnMut(Scalar<'a>) -> bool) -> bool {
+    fn axis(
+        &mut self,
+        extents: &mut [usize],
+        each: &mut impl FnMut(Option<Scalar<'a>>) -> bool,
+    ) -> bool {
         let ([extent, inner @ ..], true) = (extents, self.eat(b'[')) else { return false };
         let mut count = 0;
         let mut goes_on = self.peek() != b']';
         while goes_on {
             let is_read = match inner {
-                [] => self.scalar().is_some_and(&mut *each),
+                [] => match self.scalar() {
+                    None => self.null() && each(None),
+                    scalar => each(scalar),
+                },
                 _ => self.axis(inner, each),
             };
             if !is_read {
@@ -340,7 +350,7 @@ mod tests {
         let shape = |text: &str| Parser::new(text.as_bytes()).grid(|_| true).map(|it| it.to_vec());
         assert_eq!(shape(" [ [1, 2.5, NaN] , [4,5,6] ]"), Some(vec![2, 3]));
         assert_eq!(shape("[[], []]"), Some(vec![2, 0]));
-        for uneven in ["[[1], []]", "[[], [1]]", "[1, [2]]", "[[1], 2]", "[[[[[1]]]]]", "[null]"] {
+        for uneven in ["[[1], []]", "[[], [1]]", "[1, [2]]", "[[1], 2]", "[[[[[1]]]]]", "null"] {
             assert_eq!(shape(uneven), None, "{uneven}");
         }
     }

@@ -9,7 +9,8 @@ use ringfeed_protocol::spec::{SpecError, Table};
 use ringfeed_source::{Field, Rows};
 
 use self::keys::Keys;
-use super::columns::{self, Column};
+use super::column::Column;
+use super::columns;
 use super::json::{Shape, unescape};
 use super::places::{self, Reader};
 use super::survey::{Survey, Type};
@@ -45,7 +46,7 @@ enum Found {
 }
 
 impl Format for Jsonl {
-    const NAME: &str = "jsonl 1";
+    const NAME: &str = "jsonl 2";
     const KEYS: &[&str] = &["columns", "fill", "types", MAX_LINE_SIZE];
     const SHELL: Shell = Shell::Text;
 
@@ -104,7 +105,10 @@ impl Format for Jsonl {
             let Some(field) = number.filter(is_wanted) else { return parser.value().map(drop) };
             if let Type::Numbers(dtype, _) = columns[field].kind {
                 let (start, mut ahead) = (decoded.len(), parser.clone());
-                let shape = ahead.grid(|scalar| scalar.push(dtype, decoded));
+                let shape = ahead.grid(|scalar| match (scalar, &columns[field].item) {
+                    (Some(scalar), _) => scalar.push(dtype, decoded),
+                    (None, item) => item.as_ref().map(|item| decoded.extend(item)).is_some(),
+                });
                 if let Some(shape) = shape.and_then(|shape| shape.within(&fields[field].shape)) {
                     (*parser, found[field]) = (ahead, Found::Numbers(shape, start..decoded.len()));
                     return Ok(());
@@ -122,7 +126,7 @@ impl Format for Jsonl {
                     rows.row(row, field, shape)?.copy_from_slice(&decoded[place.clone()]);
                 }
                 Found::Raw(place) => match &line[place.clone()] {
-                    b"null" if column.kind != Type::Json || column.fill.is_some() => {
+                    b"null" if !column.keeps_nulls => {
                         column.write_fill("is null", (row, field), rows)?;
                     }
                     raw => {

@@ -23,8 +23,12 @@ fn classify(parser: &mut Parser<'_>) -> Result<(Class, Shape), Flaw> {
         b'"' => Class::Text,
         b'n' => Class::Null,
         _ => {
-            let (mut least, mut most) = (Element::Float, Element::Bool);
+            let (mut least, mut most, mut has_nulls) = (Element::Float, Element::Bool, false);
             let shape = parser.grid(|scalar| {
+                let Some(scalar) = scalar else {
+                    has_nulls = true;
+                    return true;
+                };
                 (least, most) = (least.min(Element::of(scalar)), most.max(Element::of(scalar)));
                 least > Element::Bool || most == Element::Bool
             });
@@ -32,7 +36,8 @@ fn classify(parser: &mut Parser<'_>) -> Result<(Class, Shape), Flaw> {
                 Some(shape) if *shape == [0] => return Ok((Class::EmptyList, Shape::default())),
                 Some(shape) => {
                     let element = if least > most { Element::Int } else { most };
-                    return Ok((Class::Grid(element, shape.len() as u8), shape));
+                    let class = if has_nulls { Class::Holed } else { Class::Grid };
+                    return Ok((class(element, shape.len() as u8), shape));
                 }
                 None => Class::Nested,
             }
