@@ -24,6 +24,8 @@ mod ragged;
 pub mod report;
 pub mod shards;
 mod starts;
+#[cfg(feature = "arrow")]
+mod tables;
 mod tar;
 #[cfg(test)]
 pub mod testing;
@@ -79,6 +81,10 @@ const fn sharded<F: shards::Format>() -> Kind {
 }
 
 const KINDS: &[(&str, Kind)] = &[
+    #[cfg(feature = "arrow")]
+    ("arrow", sharded::<tables::Tables<tables::Ipc>>()),
+    #[cfg(not(feature = "arrow"))]
+    ("arrow", LACKING),
     ("audio_folder", Kind { index: folder::index, open: folder::open }),
     (
         "command",
@@ -92,11 +98,25 @@ const KINDS: &[(&str, Kind)] = &[
     ("mix", Kind { index: join::mix, open: join::open }),
     ("npy", Kind { index: npy::index, open: npy::open }),
     ("npz", sharded::<Arrays<Npz>>()),
+    #[cfg(feature = "parquet")]
+    ("parquet", sharded::<tables::Tables<tables::Parquet>>()),
+    #[cfg(not(feature = "parquet"))]
+    ("parquet", LACKING),
     ("ragged", Kind { index: ragged::index, open: ragged::open }),
     ("safetensors", sharded::<Arrays<Safetensors>>()),
     ("tar", sharded::<tar::Tar>()),
     ("tokens", Kind { index: tokens::index, open: tokens::open }),
 ];
+
+/// A kind that the cargo feature of the same name would give.
+#[cfg_attr(feature = "parquet", allow(dead_code))]
+const LACKING: Kind = {
+    fn lacking<T>(table: &Table) -> Result<T, SpecError> {
+        let kind = table.require("kind")?;
+        Err(kind.error(format!("this build of ringfeed lacks the cargo feature {}", kind.value)))
+    }
+    Kind { index: |table, _| lacking(table), open: |table, _, _| lacking(table) }
+};
 
 /// The kind `command` is in the table only so that it is suggested.
 fn elsewhere(table: &Table) -> SpecError {

@@ -88,6 +88,7 @@ pub fn index<F: Format>(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError
         format!("{trouble}, so every attach scans the files anew; {mend}")
     }));
     let (fields, schema) = scanner.format.schema(table, &shards, &mut warnings)?;
+    shards.iter_mut().for_each(|shard| F::slim(&mut shard.summary));
     let mut index = Packer::default();
     index.push(&[&encode(&Catalog::<F> { shards, fields, schema, warnings })]);
     tables.into_iter().for_each(|table| index.push(&[&table]));

@@ -65,6 +65,9 @@ pub trait Format: Sized + Send + Sync + 'static {
         warnings: &mut Vec<String>,
     ) -> Result<(Vec<Field>, Self::Schema), SpecError>;
 
+    /// Drops what only `schema` needed, since every worker holds a copy of every summary.
+    fn slim(_summary: &mut Self::Summary) {}
+
     /// Writes what `read` gets as the content of a block that [is coded](Block::is_coded).
     fn decode(
         &self,
@@ -188,7 +191,6 @@ pub struct At<'a, F: Format> {
     /// Counted within the file.
     pub block: usize,
     pub row: u64,
-    #[allow(dead_code)]
     pub row_in_block: u64,
 }
 
