@@ -296,6 +296,7 @@ def test_a_gap_or_a_second_stream_is_an_error(decode):
         (ogg + ogg, "chain"),
         (mp3[:-1], "truncated"),
         (mp3[:2000] + mp3[2011:], "damaged"),
+        (mp3[:400] + mp3[411:], "damaged"),
         (mp3 + encode(sound(9000), "MP3", rate=8000), "changes its rate"),
     ]
     assert_refused(decode, cases)

@@ -127,6 +127,8 @@ impl<'a> Mp3<'a> {
             };
             return Some(Err(why));
         };
+        // After a sound first header, what comes before the run is damage and no junk.
+        let (start, first) = Header::read(file).map_or((start, first), |own| (0, own));
         Some(Mp3::list(&file[start..], first.format))
     }
 
