@@ -64,11 +64,16 @@ def write_shard(path, number):
         np.savez(path, x=numbered(30, 9000) + number, y=np.arange(30))
     elif path.suffix == ".jsonl":
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    elif path.suffix == ".parquet":
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=10)
     else:
         write_tar(path, 30, 40_000)
 
 
-@pytest.mark.parametrize("ending", ["tar", "tar.gz", "npz", "jsonl"])
+@pytest.mark.parametrize("ending", ["tar", "tar.gz", "npz", "jsonl", "parquet"])
 def test_a_stream_equals_the_local_one_through_faults(daemon, moto, proxy, tmp_path, ending):
     for number in range(4):
         write_shard(tmp_path / f"part-{number}.{ending}", number)

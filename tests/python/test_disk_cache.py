@@ -125,3 +125,17 @@ def test_a_long_array_comes_in_several_requests(bounded, folder):
     source = {"kind": "npy", "fields": {"x": "s3://b/long.npy"}}
     with bounded(64).loader({"source": source, "batch": {"size": 4}}) as loader:
         assert np.array_equal(np.concatenate([batch["x"] for batch in loader]), array)
+
+
+def test_one_column_does_not_cost_the_file(bounded, proxy, folder):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    blobs = [np.random.default_rng(at).bytes(100_000) for at in range(200)]
+    table = pa.table({"blob": blobs, "id": range(200)})
+    pq.write_table(table, folder / "t.parquet", row_group_size=20, compression="none")
+    stream = spec("parquet", "s3://b/t.parquet")
+    stream["source"]["columns"] = ["id"]
+    with bounded(64).loader(stream) as loader:
+        assert [at for batch in loader for at in batch["id"]] == list(range(200))
+    assert proxy.bytes_sent() < (folder / "t.parquet").stat().st_size / 10
