@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -294,6 +295,24 @@ def test_a_shuffled_stream_is_read_once_in_source_order(tmp_path):
     assert sorted(calls[:, 1]) == list(range(3000))
     jumps = sum((np.diff(calls[calls[:, 0] == pid, 1]) != 1).sum() for pid in set(calls[:, 0]))
     assert jumps < 30
+
+
+def test_a_built_in_worker_that_dies_is_replaced(tmp_path):
+    spec = {"source": pictures(tmp_path, 20), "ops": DECODE, "batch": {"size": 4}}
+    # The first to index and the first to read die as they start.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'worker' in sys.orig_argv:\n"
+        "    log = open('starts', 'ab', buffering=0)\n"
+        "    if log.write(b'.') and log.tell() in (1, 4):\n"
+        "        os.kill(os.getpid(), 9)\n"
+    )
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    code, report = check(
+        job(tmp_path, train=spec), cwd=tmp_path, env={**os.environ, "PYTHONPATH": path}
+    )
+    assert (code, report["train"]["steps"]) == (0, ["5 in an epoch on one rank"])
+    assert (tmp_path / "starts").stat().st_size >= 5
 
 
 def test_a_killed_check_leaves_no_process(tmp_path):

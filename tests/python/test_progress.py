@@ -11,7 +11,7 @@ import time
 import pytest
 
 from harness import python, wait_until
-from jobs import COMMAND, job, numbers
+from jobs import COMMAND, job, numbers, picture
 
 # Measuring stands still at half of the samples, until the test lets it go on.
 STEPS = """
@@ -74,6 +74,23 @@ def test_one_rank_of_a_job_draws_the_bar_and_clears_it(daemon, terminal, tmp_pat
     (tmp_path / "open").touch()
     assert [rank.communicate() for rank in ranks] == [("4\n", ""), ("4\n", None), ("4\n", None)]
     assert re.search(r"\x1b\[2K\r?$", screens[0].text())
+
+
+def test_the_daemon_s_own_workers_report_too(serve, terminal, tmp_path):
+    # Far more to decode than the test waits for.
+    (tmp_path / "large.png").write_bytes(picture(0, (1000, 1000)))
+    (tmp_path / "data/a").mkdir(parents=True)
+    for number in range(10_000):
+        os.link("large.png", f"data/a/{number}.png")
+    source = {"kind": "image_folder", "path": "data"}
+    ops = [{"op": "decode_image"}]
+    job(tmp_path, train={"source": source, "ops": ops, "batch": {"max_elements": 1 << 24}})
+    screen = terminal()
+    with python(TRAINER, serve("--workers", 1).socket, stderr=screen.device) as trainer:
+        try:
+            wait_until(lambda: re.search(r"measuring lengths [^%]* \d+%", screen.text()))
+        finally:
+            trainer.kill()
 
 
 def test_nothing_is_drawn_in_the_first_half_second(daemon, terminal, tmp_path):
