@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tarfile
+import wave
 
 import numpy as np
 from PIL import Image
@@ -50,6 +51,14 @@ def pictures(folder, count, size=lambda number: (24, 16)):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(picture(number, size(number)))
     return {"kind": "image_folder", "path": "pets"}
+
+
+def tone(path, hertz):
+    """Writes a second of a sine at 16 kHz."""
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        wave_form = 9999 * np.sin(2 * np.pi * hertz * np.arange(16_000) / 16_000)
+        file.writeframes(wave_form.astype("<i2").tobytes())
 
 
 def shard(path, members):

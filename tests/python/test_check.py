@@ -1,5 +1,9 @@
 """`ringfeed check`: every fault in one run, and figures that a real epoch bears out."""
 
+import functools
+import gzip
+import http.server
+import json
 import os
 import re
 import signal
@@ -12,7 +16,8 @@ import pytest
 
 import ringfeed
 from harness import is_alive, wait_until
-from jobs import COMMAND, documents, job, numbers, picture, pictures, run, shard
+from jobs import COMMAND, documents, job, numbers, picture, pictures, run, shard, tone
+from servers import Server, running
 from test_own_sources import examples  # noqa: F401
 
 DECODE = [{"op": "decode_image"}]
@@ -91,6 +96,55 @@ def test_planted_faults_are_all_listed_in_one_run(tmp_path):
     assert_lines(report["packed"]["fault"], "sample 2 has length 99", "sample 17 has length 99")
     assert "fault" not in report["sound"]
     assert report["sound"]["steps"] == ["3 in an epoch on one rank"]
+
+
+def test_faults_in_text_and_audio_name_their_lines(tmp_path):
+    for name in ["good", "cut"]:
+        tone(tmp_path / f"{name}.wav", 440)
+    os.truncate(tmp_path / "cut.wav", 30)
+    lines = [json.dumps({"path": f"{name}.wav"}) for name in ["good", "cut", "good", "gone"]]
+    (tmp_path / "0.jsonl").write_text("\n".join(lines))
+    (tmp_path / "1.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode())[:-12])
+    (tmp_path / "2.jsonl").write_text(
+        f'{lines[0]}\n\n{{"path": "good.wav"\n{lines[0]}\n{{"path": 7}}'
+    )
+    (tmp_path / "0.csv").write_text("a,b\n1,x\n2\n3,y\n4,y,z\n")
+    ops = [{"op": "load_file", "field": "path", "output": "audio"}, {"op": "decode_audio"}]
+    code, report = check(
+        job(
+            tmp_path,
+            speech={
+                "source": {"kind": "jsonl", "path": "?.jsonl*"},
+                "ops": ops,
+                "batch": {"max_elements": 9999},
+            },
+            table={"source": {"kind": "csv", "path": "0.csv"}, "batch": {"size": 2}},
+        )
+    )
+    assert code == 1
+    assert_lines(
+        report["speech"]["fault"],
+        r"cannot load .*1\.jsonl\.gz",
+        r"line 2 of .*0\.jsonl",
+        r"(?=.*gone\.wav).*line 4 of .*0\.jsonl",
+        r"line 3 of .*2\.jsonl",
+        r"line 5 of .*2\.jsonl",
+    )
+    assert_lines(report["table"]["fault"], r"line 3 of .*0\.csv", r"line 5 of .*0\.csv")
+
+
+def test_remote_files_are_read_and_a_missing_one_is_named(tmp_path):
+    pictures(tmp_path, 40)
+    paths = sorted(path.relative_to(tmp_path) for path in tmp_path.glob("pets/*/*"))
+    (tmp_path / "list.txt").write_text("\n".join(map(str, paths)))
+    (tmp_path / paths[7]).unlink()
+    (tmp_path / paths[33]).write_bytes(b"junk")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with running(Server(handler)) as server:
+        source = {"kind": "lines", "path": f"{server.endpoint}/list.txt"}
+        spec = {"source": source, "ops": [{"op": "load_file"}, *DECODE], "batch": {"size": 4}}
+        faults = check(job(tmp_path, train=spec))[1]["train"]["fault"]
+    assert_lines(faults, r"(?=.*cat/007\.png).*line 8 of", "line 34 of")
 
 
 def members_of(number):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import ringfeed
-from jobs import documents, job, numbers, pictures, run, shard
+from jobs import documents, job, numbers, pictures, run, shard, tone
 
 DECODE = {"op": "decode_image"}
 NORMALIZE = {"op": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -109,6 +109,21 @@ def test_text_and_json_are_shown_and_stay_text(tmp_path):
     assert re.search(r"txt: <x{999} \[\.\.\. 3002 more characters \.\.\.\] x{999}>\n", text)
 
 
+@pytest.mark.parametrize("batch", [{"size": 3}, {"size": 2, "pack": 5, "format": "hf"}])
+def test_tokens_are_decoded(tmp_path, batch):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "one": 1, "two": 2, "three": 3}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    texts = ["one two three", "two", "three one"]
+    shard(tmp_path / "0.tar", {f"{at}.txt": text.encode() for at, text in enumerate(texts)})
+    ops = [{"op": "tokenize", "tokenizer": "tokenizer.json"}]
+    spec = {"source": {"kind": "tar", "path": "0.tar"}, "ops": ops, "batch": batch}
+    shown = re.findall(r"sample (\d),(?:.*\n)+?  decoded: (.*)", peek(job(tmp_path, train=spec)))
+    assert sorted(shown) == [(str(at), text) for at, text in enumerate(texts)]
+
+
 def tiles(path, count, height, width):
     """The tiles of a sheet with one grid, each of which has 14 rows above it and 4 between."""
     sheet = np.asarray(Image.open(path)).astype(int)
@@ -151,6 +166,17 @@ def test_other_floats_are_stretched_and_small_images_enlarged(tmp_path):
     assert "with -7 black and 3 white, enlarged 3 times" in text
     expected = np.kron((values + 7) * 25.5, np.ones((3, 3)))[..., None]
     assert np.abs(tiles(tmp_path / "sheet.png", 2, 96, 96) - expected).max() <= 0.51
+
+
+def test_a_spectrogram_has_its_low_bands_below(tmp_path):
+    (tmp_path / "tones/a").mkdir(parents=True)
+    for number, hertz in enumerate([200, 6000]):
+        tone(tmp_path / f"tones/a/{number}.wav", hertz)
+    ops = [{"op": "decode_audio", "sample_rate": 16_000}, {"op": "log_mel"}]
+    spec = {"source": {"kind": "audio_folder", "path": "tones"}, "ops": ops, "batch": {"size": 2}}
+    peek(job(tmp_path, train=spec), "--png", tmp_path / "sheet.png")
+    low, high = tiles(tmp_path / "sheet.png", 2, 80, 101).sum(axis=(2, 3)).argmax(axis=1)
+    assert (low > 70, high < 10) == (True, True)
 
 
 def test_a_sheet_needs_an_image(tmp_path):

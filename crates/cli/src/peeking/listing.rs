@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ringfeed::Batch;
 use ringfeed_array::{Field, FieldKind};
+use ringfeed_data::Detokenizer;
 use ringfeed_protocol::form::{Output, Role};
 use ringfeed_protocol::message::Description;
 use ringfeed_protocol::{human_size, printable};
@@ -20,6 +21,7 @@ type Segment = (usize, Range<usize>);
 pub struct Listing<'a> {
     pub outputs: &'a [Output],
     pub description: &'a Description,
+    pub detokenizer: Option<Detokenizer>,
     pub is_mix: bool,
 }
 
@@ -137,8 +139,14 @@ impl Listing<'_> {
     /// Prints the fields of the batch's sample `row`, and the packed ones of `segment`.
     fn values(&self, batch: &Batch, row: Option<usize>, segment: Option<&Segment>) -> Result {
         interrupt::check()?;
+        // Under `format = "hf"`, the tokens have another name, and their labels follow them.
+        let tokens = self.detokenizer.as_ref().and_then(|detokenizer| {
+            let field =
+                self.description.fields.iter().position(|f| f.name == detokenizer.field())?;
+            Some((self.outputs.iter().position(|out| out.source() == Some(field))?, detokenizer))
+        });
         for (at, output) in self.outputs.iter().enumerate() {
-            let Field { name, kind, .. } = &output.field;
+            let Field { name, kind, dtype, .. } = &output.field;
             let cell = match (output.role, row, segment) {
                 (Role::Field(_), Some(row), _) if *kind != FieldKind::Array => {
                     let lengths = &batch.header().columns[at].extents;
@@ -169,6 +177,12 @@ impl Listing<'_> {
                 label.and_then(|label| self.description.classes.get(label.parse::<usize>().ok()?));
             let class = class.map(|class| format!(" ({class})")).unwrap_or_default();
             line(format!("  {name}: {}{class}", summary(&numbers)))?;
+            if let Some((_, detokenizer)) =
+                tokens.filter(|&(own, _)| own == at && dtype.is_integer())
+            {
+                let ids = numbers.values.iter().filter(|id| **id >= 0.0).map(|&id| id as u32);
+                line(format!("  decoded: {}", ends(&detokenizer.decode(&Vec::from_iter(ids)))))?;
+            }
         }
         Ok(())
     }

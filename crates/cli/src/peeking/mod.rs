@@ -73,9 +73,11 @@ pub fn show(
         let samples =
             Vec::from_iter(samples.map(|(source, index)| firsts[source as usize] + index));
         let (keys, description) = Team::new(program, &recipe, &origin)?.names(&index, &samples)?;
+        let detokenizer = ringfeed_data::detokenizer(&recipe).map_err(locate)?;
         let outputs = loader.outputs();
         let is_mix = loader.planning().order.is_mix();
-        Listing { outputs, description: &description, is_mix }.print(&batches, &keys)?;
+        Listing { outputs, description: &description, detokenizer, is_mix }
+            .print(&batches, &keys)?;
         let Some(png) = png else { return Ok(()) };
         let legend = sheet::write(png, &batches, outputs, recipe.ops().value)?;
         say(printable(&format!("{}: {}", png.display(), legend.join("; "))))
