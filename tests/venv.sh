@@ -12,11 +12,12 @@ source "$venv/bin/activate"
 unset PYTHONDONTWRITEBYTECODE
 
 # Builds the wheel, and makes `import ringfeed` and the `ringfeed` command use it. It is installed
-# inside this checkout, so that checkouts do not replace each other's.
+# inside this checkout, so that checkouts do not replace each other's. Arguments go to maturin
+# in place of `--release`.
 install_ringfeed() {
     local out=$PWD/target/python
     rm -rf "$out"
-    maturin build --quiet --release --locked --compatibility linux --out "$out/wheel"
+    maturin build --quiet "${@:---release}" --locked --compatibility linux --out "$out/wheel"
     pip install --quiet --disable-pip-version-check --no-deps --target "$out/site" "$out"/wheel/*.whl
     export PYTHONPATH=$out/site PATH=$out/site/bin:$PATH
 }

@@ -62,6 +62,7 @@ def test_a_killed_trainer_frees_its_memory_though_its_child_has_the_socket(serve
     assert len(list(daemon.loader(spec))) == 100
 
 
+@pytest.mark.alone
 def test_a_killed_daemon_leaves_an_error_and_a_page_that_the_next_start_sweeps(serve, spec):
     daemon = serve("--workers", 2)
     workers, page = daemon.worker_pids(2), page_of(daemon)

@@ -179,7 +179,6 @@ pub fn read_whole<'a>(
 }
 
 /// Starts fetching what [`read_whole`] will soon be asked for, if it is remote.
-#[allow(dead_code)]
 pub fn expect_whole(path: &Path, gate: &Gate, limit: Limit) {
     if is_url(path) {
         remote::expect_whole(path, gate, limit);
