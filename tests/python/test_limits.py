@@ -231,6 +231,7 @@ def test_the_budget_stays_under_the_limit_of_a_cgroup_above_the_daemon_s(cgroup,
 OOM = "probably taken by the kernel's OOM killer"
 
 
+@pytest.mark.alone
 def test_a_worker_that_the_oom_killer_took_is_named_so_in_the_log(cgroup, serve, spec):
     daemon = serve("--workers", 1, wrapper=cgroup.wrapper)
     (first,) = daemon.worker_pids(1)
@@ -244,6 +245,7 @@ def test_a_worker_that_the_oom_killer_took_is_named_so_in_the_log(cgroup, serve,
     assert "has died; this is its last" in command("status", "--socket", daemon.socket).stderr
 
 
+@pytest.mark.alone
 def test_a_daemon_that_the_oom_killer_took_is_named_so(cgroup, serve, spec):
     daemon = serve("--workers", 1, wrapper=cgroup.wrapper)
     loader = daemon.loader(spec | {"prefetch": 2}, timeout=0)
