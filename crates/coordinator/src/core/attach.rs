@@ -14,6 +14,7 @@ use ringfeed_protocol::spec::{
 };
 use ringfeed_protocol::status;
 
+use super::meter::Meter;
 use super::pool::Pool;
 use super::stream::{MAX_DEATHS, Relay, Stream};
 use super::{Command, Core, WorkerId};
@@ -33,6 +34,7 @@ pub struct Trainer {
     wanted: Option<Wanted>,
     /// Whether it would show how far its index is.
     pub watches: bool,
+    pub meter: Meter,
 }
 
 /// The stream that a trainer asked for.
@@ -40,14 +42,22 @@ struct Wanted {
     spec: StreamSpec,
     /// The same as JSON.
     text: String,
+    label: String,
     /// Set if the spec is from the daemon's config, where the trainer cannot find its lines.
     origin: Option<Origin>,
     index: IndexId,
 }
 
 impl Trainer {
-    pub fn status(&self) -> status::Trainer {
+    pub fn label(&self) -> &str {
+        self.wanted.as_ref().map_or("DataLoader", |wanted| &wanted.label)
+    }
+
+    pub fn status(&self, StreamId(id): StreamId) -> status::Trainer {
         status::Trainer {
+            id,
+            feed: id,
+            stream: self.label().into(),
             pid: self.pid,
             rank: self.rank.index(),
             world_size: self.rank.world_size(),
@@ -95,6 +105,18 @@ pub struct Question {
     deaths: u8,
 }
 
+/// What the status calls a stream.
+fn label(name: Option<&str>, recipe: &Recipe) -> String {
+    let source = recipe.source().value;
+    let paths = [&source["path"], &source["path"][0], &source["values"]];
+    let fields = source["fields"].as_object().into_iter().flat_map(|fields| fields.values());
+    let path = paths.into_iter().chain(fields).find_map(|path| path.as_str());
+    // A URL may have a password before its host, and a signature in its query.
+    let path = path.map(|path| path.split_once("://").map_or(path, |(scheme, _)| scheme));
+    let words = Vec::from_iter(source["kind"].as_str().into_iter().chain(path)).join(" ");
+    name.unwrap_or(&words).chars().take(MAX_JOB_NAME).collect()
+}
+
 fn spec_failure(message: impl std::fmt::Display) -> Failure {
     Failure::Spec(Key::default().error(message))
 }
@@ -118,7 +140,8 @@ impl Core {
         });
         match checked {
             Ok((rank, wanted)) => {
-                self.trainers.insert(id, Trainer { pid, user, rank, job, wanted, watches: false });
+                let (watches, meter) = (false, Meter::new(self.now));
+                self.trainers.insert(id, Trainer { pid, user, rank, job, wanted, watches, meter });
             }
             Err(failure) => self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure))),
         }
@@ -132,7 +155,7 @@ impl Core {
         rank: Rank,
         spec: SpecText,
     ) -> Result<Option<Wanted>, Failure> {
-        let (spec, text, origin) = match spec {
+        let (spec, text, origin, name) = match spec {
             SpecText::Json { text, base } => {
                 let most = if job.0 == User::Owner { MAX_SPEC_BYTES } else { OTHERS_SPEC_BYTES };
                 check_size(&text, most).map_err(Failure::Spec)?;
@@ -140,7 +163,7 @@ impl Core {
                 check_depth(&value).map_err(Failure::Spec)?;
                 let mut spec = StreamSpec::parse(&value, base.into()).map_err(Failure::Spec)?;
                 self.confine(job.0, &mut spec.recipe)?;
-                (spec, text, None)
+                (spec, text, None, None)
             }
             SpecText::Named(name) => {
                 let config = self.config.as_ref().ok_or_else(|| {
@@ -149,7 +172,7 @@ impl Core {
                 let (_, value, origin) = config.stream(Some(&name)).map_err(spec_failure)?;
                 let spec = StreamSpec::parse(value, config.folder().into());
                 let spec = spec.map_err(|error| locate(Some(&origin), error))?;
-                (spec, value.to_string(), Some(origin))
+                (spec, value.to_string(), Some(origin), Some(name))
             }
             SpecText::Relay { depth, hang_limit } => {
                 self.relays.insert(id, Relay::new(id, rank, depth, hang_limit));
@@ -162,7 +185,8 @@ impl Core {
             self.invite(id, Some(Box::new(spec.recipe.clone())));
         }
         let index = self.join_reading(id, job, rank, &spec.recipe);
-        Ok(Some(Wanted { spec, text, origin, index }))
+        let label = label(name.as_deref(), &spec.recipe);
+        Ok(Some(Wanted { spec, text, label, origin, index }))
     }
 
     /// Keeps the daemon's workers from reading just anything for another user. A trainer's own

@@ -4,6 +4,7 @@ mod arena;
 mod attach;
 mod budget;
 mod hangs;
+mod meter;
 mod pool;
 mod relays;
 mod stream;
@@ -127,6 +128,7 @@ pub struct Core {
     busy: BTreeSet<StreamId>,
     /// The share of the workers' time that the latest stream to get a task had had by then.
     clock: u64,
+    now: Duration,
     commands: Vec<Command>,
 }
 
@@ -148,6 +150,7 @@ impl Core {
             hungry: BTreeSet::new(),
             busy: BTreeSet::new(),
             clock: 0,
+            now: Duration::ZERO,
             commands: Vec::new(),
         }
     }
@@ -156,8 +159,17 @@ impl Core {
         Core { roots, ..self }
     }
 
+    /// Replaces the named streams, for trainers that attach from now on.
+    #[allow(dead_code)]
+    pub fn set_config(&mut self, config: Option<JobFile>) {
+        self.config = config;
+    }
+
     /// Takes note of `event`. Call [`advance`](Core::advance) after any number of them.
     pub fn handle(&mut self, event: Event) {
+        if let Event::FromTrainer(id, FromTrainer::Waiting { seen }) = event {
+            self.trainers.entry(id).and_modify(|trainer| trainer.meter.ran_out(seen, self.now));
+        }
         let Some(event) = self.relay(event) else { return };
         match event {
             Event::WorkerStarted { worker, pid } => self.pools.shared.add(worker, pid),
@@ -243,6 +255,7 @@ impl Core {
             }
             while self.dispatch() {}
             if self.touched.is_empty() {
+                self.meter();
                 return self.commands.drain(..);
             }
         }
@@ -351,7 +364,8 @@ impl Core {
     pub fn status_for(&self, user: User) -> Status {
         let seen = self.trainers.iter().filter(|(_, t)| user == User::Owner || t.user == user);
         let trainers = seen.map(|(id, trainer)| {
-            let mut status = trainer.status();
+            let mut status = trainer.status(*id);
+            trainer.meter.report(&mut status, self.now);
             self.streams.get(id).inspect(|stream| stream.report(&mut status));
             self.relays.get(id).inspect(|relay| relay.report(&mut status));
             status.workers = self.pools.crews.get(id).map(|crew| crew.status()).unwrap_or_default();
@@ -365,6 +379,7 @@ impl Core {
             },
             samples_loaded: self.samples_loaded,
             trainers: trainers.collect(),
+            uptime_seconds: self.now.as_secs_f64(),
             ..Status::default()
         }
     }

@@ -199,6 +199,7 @@ impl Pool {
             pid: worker.pid,
             samples_loaded: worker.samples_loaded,
             busy_seconds: worker.busy_nanos as f64 / 1e9,
+            numa_node: None,
         };
         // A trainer's own worker has no pid until it has spoken, and `kill 0` means something else.
         self.workers.values().filter(|worker| worker.pid != 0).map(status).collect()

@@ -105,6 +105,7 @@ struct Daemon {
     /// Peers that have been sent something since their last flush.
     unflushed: Vec<Token>,
     idle: Idle,
+    started: Instant,
     /// Set while a worker may hang.
     next_tick: Option<Instant>,
     stopping: bool,
@@ -181,6 +182,7 @@ impl Daemon {
             unread: Vec::new(),
             unflushed: Vec::new(),
             idle: Idle::new(config.idle),
+            started: Instant::now(),
             next_tick: None,
             stopping: false,
             may_return: false,
@@ -213,6 +215,7 @@ impl Daemon {
             Err(Errno::EINTR) => 0,
             count => count?,
         };
+        self.core.set_time(self.started.elapsed());
         let unread = std::mem::take(&mut self.unread);
         if count > 0 {
             self.reporter.outdate();

@@ -356,6 +356,7 @@ impl Stream {
         let slot_len = self.slot_size.usual().max(1);
         let per_batch = slot_len * if self.path == Path::Planned { 1 } else { 2 };
         let slots = (self.rings.share(slot_len, cx) / per_batch).clamp(1, self.depth(cx));
+        self.ring_slots = slots;
         let ready = Ready {
             lease,
             seeks: self.seeks,

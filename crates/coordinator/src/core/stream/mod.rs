@@ -116,6 +116,8 @@ pub struct Stream {
     slot_size: SlotSize,
     /// Samples in the latest batch.
     batch_samples: usize,
+    /// The slots of a full ring, as the trainer was last told.
+    ring_slots: usize,
     seeks: u64,
     published: u64,
     /// How many of the published batches the trainer had seen when it last ran out.
@@ -213,6 +215,7 @@ impl Stream {
             cost: Cost::default(),
             slot_size: SlotSize::default(),
             batch_samples: usize::MAX,
+            ring_slots: 0,
             seeks: 0,
             published: 0,
             seen: 0,
@@ -307,7 +310,7 @@ impl Stream {
         status.path = if self.path == Path::Planned { "planned" } else { "windowed" }.into();
         (status.epoch, status.step) =
             next.map_or((self.planner.epoch, self.planner.step), |next| (next.epoch, next.step));
-        status.slots_ready = self.slots.handed();
+        (status.slots, status.slots_ready) = (self.ring_slots, self.slots.handed());
         status.slots_filling = self.slots.in_use() - status.slots_ready;
         status.used_bytes = self.rings.bytes() as u64;
         (status.samples_loaded, status.dropped_by) = (samples_loaded, dropped);

@@ -303,7 +303,8 @@ impl Relay {
         status.slots_ready = self.slots.handed();
         status.slots_filling = (self.requests - self.answers) as usize;
         status.used_bytes = self.rings.bytes() as u64;
-        status.samples_loaded = self.samples_loaded;
+        status.slots = self.depth;
+        (status.samples_loaded, status.samples_sent) = (self.samples_loaded, self.samples_loaded);
         status.load_seconds = self.load_nanos as f64 / 1e9;
     }
 }
