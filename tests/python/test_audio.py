@@ -159,6 +159,23 @@ def test_mp3_and_vorbis_have_soundfiles_length_and_nearly_its_values(decode):
     assert_all_equal(decode(files), map(read, files), LOSSY)
 
 
+def test_vorbis_that_the_decoder_would_garble_is_refused(decode):
+    kinds = [(n, rate, level) for n in [2, 3, 6] for rate in [16000, 48000] for level in range(11)]
+    files = [
+        encode(sound(3000, channels), "OGG", rate=rate, compression_level=level / 10)
+        for channels, rate, level in kinds
+    ]
+    refused = []
+    for (channels, _, level), file, found in zip(kinds, files, decode(files), strict=True):
+        if isinstance(found, str):
+            assert f"its {channels} Vorbis channels are coded is not supported" in found
+            refused.append((channels, level))
+        else:
+            assert_all_equal([found], [read(file)], LOSSY)
+    assert {channels for channels, _ in refused} == {3, 6}
+    assert min(level for _, level in refused) >= 5
+
+
 def test_mp3_without_its_encoders_note_keeps_every_frame(decode):
     file = encode(sound(9000), "MP3", rate=32000, bitrate_mode="CONSTANT", compression_level=0.5)
     frames = file[file.index(file[:3], 4) :]

@@ -10,6 +10,7 @@ mod sink;
 mod tags;
 mod track;
 mod vorbis;
+mod vorbis_setup;
 mod wav;
 
 use std::ops::{Range, RangeInclusive};

@@ -7,6 +7,7 @@ use symphonia::default::codecs::VorbisDecoder;
 use super::ogg::{Packet, Packets, Page};
 use super::packet;
 use super::sink::{Format, Sink};
+use super::vorbis_setup::is_decoded_right;
 
 /// For each number of channels, where the decoder puts each of the file's.
 const PLACES: [&[usize]; 8] = [
@@ -41,7 +42,7 @@ impl<'a> Vorbis<'a> {
         else {
             return Err("the Vorbis stream lacks its headers".into());
         };
-        let Some(&[channels, a, b, c, d]) = identity.bytes.get(11..16) else {
+        let Some(&[channels, a, b, c, d, .., blocks]) = identity.bytes.get(11..29) else {
             return Err("the Vorbis header is damaged".into());
         };
         let (channels, rate) = (usize::from(channels), u32::from_le_bytes([a, b, c, d]));
@@ -51,10 +52,16 @@ impl<'a> Vorbis<'a> {
             ));
         }
         let mut parameters = AudioCodecParameters::new();
-        let headers = [identity.bytes, setup.bytes].concat();
+        let headers = [&identity.bytes[..], &setup.bytes].concat();
         parameters.for_codec(CODEC_ID_VORBIS).with_extra_data(headers.into());
         let decoder = VorbisDecoder::try_new(&parameters, &AudioDecoderOptions::default());
         let decoder = decoder.map_err(|why| format!("the Vorbis header is damaged ({why})"))?;
+        if channels > 1 && is_decoded_right(&setup.bytes, channels as u32, blocks) != Some(true) {
+            return Err(format!(
+                "the way in which its {channels} Vorbis channels are coded is not supported; \
+                 convert it to FLAC"
+            ));
+        }
         let mut vorbis = Vorbis {
             format: Format { rate, channels, len: 0 },
             packets,
