@@ -184,3 +184,10 @@ def test_a_sheet_needs_an_image(tmp_path):
     done = run("peek", file, "--png", tmp_path / "sheet.png")
     assert (done.returncode, "needs the op decode_image" in done.stderr) == (1, True)
     assert not (tmp_path / "sheet.png").exists()
+
+
+def test_a_sheet_needs_a_real_row(tmp_path):
+    spec = {"source": pictures(tmp_path, 3), "ops": [DECODE], "batch": {"size": 1}}
+    place = ["--step", 1, "--rank", 1, "--world-size", 2]
+    done = run("peek", job(tmp_path, train=spec), *place, "--png", tmp_path / "sheet.png")
+    assert (done.returncode, "has no real row" in done.stderr) == (1, True)

@@ -169,6 +169,9 @@ pub fn write(
     let rows =
         batches.iter().flat_map(|batch| (0..batch.indices().len()).map(move |row| (batch, row)));
     let rows = Vec::from_iter(rows.take(TILES));
+    if rows.is_empty() {
+        return Err("the batch has no real row for --png".into());
+    }
     let fields =
         outputs.iter().enumerate().filter_map(|(at, own)| Images::find(&rows, at, own, ops));
     let (grids, legend): (Vec<_>, Vec<_>) =
