@@ -12,6 +12,7 @@ import pytest
 
 import ringfeed
 from servers import Bucket, Proxy, Server, mischief, read, running, spec, with_variables, write_tar
+from vocabularies import trained
 
 SHUFFLED = {"shuffle": True, "shuffle_blocks": 2}
 
@@ -133,6 +134,18 @@ def certify(path):
     form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     path.write_bytes(key.private_bytes(pem, *form) + certificate.public_bytes(pem))
     return path
+
+
+def test_a_tokenizer_s_url_names_its_file(daemon, proxy, tmp_path):
+    (tmp_path / "a.txt").write_text("the cat\na dog\n")
+
+    def tokens(tokenizer):
+        ops = [{"op": "tokenize", "tokenizer": tokenizer}]
+        return read(daemon, spec("lines", tmp_path / "a.txt", ops=ops))
+
+    assert tokens(trained(tmp_path)) == tokens(f"{proxy.endpoint}/any/tokenizer.json")
+    with pytest.raises(ringfeed.SpecError, match=r"must name the tokenizer\.json itself"):
+        tokens(f"{proxy.endpoint}/any/gpt2")
 
 
 def test_tls_needs_a_trusted_certificate(serve, proxy, equals_local, tmp_path):

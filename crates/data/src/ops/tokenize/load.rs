@@ -66,6 +66,10 @@ pub fn load(entry: &Entry<'_>, gate: &Gate) -> Result<Arc<Loaded>, SpecError> {
 
 /// What may help where no file could be read at `name`.
 fn advice(name: &str, gate: &Gate) -> Option<String> {
+    if files::is_url(name) {
+        return (!name.contains(".json"))
+            .then(|| "a URL must name the tokenizer.json itself".into());
+    }
     let path = files::from_base(gate.base(), name);
     let is_missing = |path| gate.exists(path).is_ok_and(|exists| !exists);
     let may_be_a_model = name.starts_with(char::is_alphanumeric)
