@@ -10,7 +10,7 @@ import ringfeed
 WAYS = {"parquet": "parquet", "file": "arrow", "stream": "arrow", "lz4": "arrow", "zstd": "arrow"}
 
 # A worker that believed a file's claims would die under this.
-CAPPED = ["prlimit", f"--data={700 << 20}"]
+CAPPED = ["prlimit", f"--data={700 << 20}", "--cpu=60"]
 
 
 def write(way, path, table, rows=7, **options):

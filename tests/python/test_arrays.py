@@ -1,5 +1,7 @@
 """The `npz` and `safetensors` sources against NumPy and safetensors."""
 
+import zipfile
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -116,3 +118,27 @@ def test_an_array_that_expands_too_far_is_refused_until_allowed(loader, tmp_path
     with pytest.raises(ringfeed.SpecError, match=r"200 times its size.*source\.max_expansion"):
         loader(spec("npz", tmp_path))
     assert not next(iter(loader(spec("npz", tmp_path, max_expansion=2000))))["x"].any()
+
+
+@pytest.mark.parametrize("fortran", [False, True])
+def test_a_bomb_is_refused_in_little_memory(serve, tmp_path, fortran):
+    header = {"descr": "|u1", "fortran_order": fortran, "shape": (384, 1 << 20)}
+    with (
+        zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("x.npy", "w") as member,
+    ):
+        np.lib.format.write_array_header_1_0(member, header)
+        for _ in range(384):
+            member.write(bytes(1 << 20))
+    daemon = serve("--workers", 1, wrapper=["prlimit", f"--data={300 << 20}", "--cpu=5"])
+    with pytest.raises(ringfeed.SpecError, match=r"a\.npz: .*raise source\.max_expansion"):
+        daemon.loader(spec("npz", tmp_path, max_expansion=100))
+
+
+@pytest.mark.parametrize("writer", ["stored", "safetensors"])
+def test_an_array_for_each_sample_is_refused(loader, tmp_path, writer):
+    kind, write = WRITERS[writer]
+    write(tmp_path / f"a.{kind}", {f"s{at}": np.full(2, at) for at in range(4097)})
+    with pytest.raises(ringfeed.SpecError, match=r"more than 4096 arrays.*`columns`"):
+        loader(spec(kind, tmp_path))
+    assert_delivers(loader(spec(kind, tmp_path, columns=["s4096"])), {"s4096": np.full(2, 4096)})

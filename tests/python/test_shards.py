@@ -1,7 +1,9 @@
 """What all sources of shards share: paths, indexes, blocks, ranks, resuming and changes."""
 
+import glob
 import gzip
 import os
+import re
 import shutil
 import signal
 import tarfile
@@ -46,6 +48,43 @@ def test_braces_globs_folders_and_lists(loader, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(ringfeed.SpecError, match=r"found no file of this kind at .*empty"):
         loader(spec(str(tmp_path / "empty")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "names", "content"),
+    [
+        ("tar", ["in1k-train-0000.tar", "in1k-validation-00.tar"], tar_bytes([("a.cls", b"1")])),
+        ("jsonl", ["c4-train.00-of-02.json.gz", "c4-dev.00-of-01.json.gz"], b'{"a": 1}'),
+        ("csv", ["Train.csv", "Test.csv"], b"a\n1"),
+        ("lines", ["wiki.train.raw.txt", "wiki.valid.raw.txt"], b"a"),
+        ("lines", ["train-clean.txt", "test-clean.txt"], b"a"),
+    ],
+    ids=range(5),
+)
+def test_a_folder_of_several_splits_is_refused(loader, tmp_path, kind, names, content):
+    def count(path):
+        return len(samples(loader({"source": {"kind": kind, "path": path}, "batch": {"size": 1}})))
+
+    for name in names:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(ringfeed.SpecError, match="several splits") as refusal:
+        count(str(tmp_path))
+    one, every = re.search(r"such as (\S+), or all with (\S+)", str(refusal.value)).groups()
+    assert glob.glob(one) == [str(tmp_path / names[0])]
+    assert (count(one), count(every)) == (1, 2)
+    (tmp_path / names[1]).rename(tmp_path / f"more_{names[0]}")
+    assert count(str(tmp_path)) == 2
+
+
+def test_zeros_after_gzip_are_padding_and_other_bytes_are_damage(loader, tmp_path):
+    whole = tar_bytes([("0.txt", b"text 0"), ("0.cls", b"0")])
+    padded = gzip.compress(whole[:700]) + bytes(3) + gzip.compress(whole[700:]) + bytes(200_000)
+    assert gzip.decompress(padded) == whole
+    (tmp_path / "a.tgz").write_bytes(padded)
+    assert numbers(loader(spec(str(tmp_path / "a.tgz")))) == [0]
+    (tmp_path / "b.tgz").write_bytes(padded + b"more")
+    with pytest.raises(ringfeed.SpecError, match=r"b\.tgz: .*damaged or cut short"):
+        loader(spec(str(tmp_path / "b.tgz")))
 
 
 def test_every_file_that_cannot_be_indexed_is_named(loader, tmp_path):

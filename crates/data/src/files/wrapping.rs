@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::rc::Rc;
 
 use encoding_rs_io::DecodeReaderBytes;
+use flate2::bufread::GzDecoder;
 use ringfeed_protocol::human_size;
 use ringfeed_protocol::spec::{SpecError, Table};
 use serde::{Deserialize, Serialize};
@@ -95,7 +96,7 @@ pub fn unwrap<'a>(
     let limited = |inner| Limited { inner, packed, unpacked: 0, expansion };
     let (is_compressed, mut content): (_, Box<dyn BufRead>) = match raw.fill_buf()? {
         [0x1f, 0x8b, 0x08, ..] => {
-            (true, buffered(limited(Box::new(flate2::bufread::MultiGzDecoder::new(raw)))))
+            (true, buffered(limited(Box::new(Gzip(Some(GzDecoder::new(raw)))))))
         }
         // The second is a skippable frame, with which `pzstd` starts.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
@@ -123,6 +124,35 @@ pub fn unwrap<'a>(
 
 fn buffered<'a>(inner: impl Read + 'a) -> Box<dyn BufRead + 'a> {
     Box::new(BufReader::with_capacity(BUFFER, inner))
+}
+
+/// gzip's members, end to end. Unlike `MultiGzDecoder`, it passes over the zeros with which BSD's tar
+/// pads what it writes to a pipe.
+struct Gzip<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for Gzip<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(out)?;
+            if count > 0 || out.is_empty() {
+                return Ok(count);
+            }
+            let goes_on = skip_zeros(member.get_mut())?;
+            self.0 = self.0.take().filter(|_| goes_on).map(|it| GzDecoder::new(it.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// Tells whether anything follows them.
+fn skip_zeros(raw: &mut impl BufRead) -> io::Result<bool> {
+    loop {
+        let ahead = raw.fill_buf()?;
+        match ahead.iter().take_while(|&&byte| byte == 0).count() {
+            0 => return Ok(!ahead.is_empty()),
+            zeros => raw.consume(zeros),
+        }
+    }
 }
 
 /// Tells how many bytes each read gave.

@@ -22,6 +22,9 @@ use super::shards::{
 use crate::files::File;
 use crate::files::wrapping::Expansion;
 
+/// The most arrays that a source may read.
+const MAX_ARRAYS: usize = 4096;
+
 /// A kind of file that holds arrays by name.
 pub trait Container: Send + Sync + 'static {
     const NAME: &str;
@@ -71,6 +74,12 @@ impl<C> Arrays<C> {
                 let found =
                     found.map_err(|why| format!("in the array {name:?}, {why}, or {mend}"))?;
                 chosen.push((position, name, found));
+            }
+            if chosen.len() > MAX_ARRAYS {
+                return Err(format!(
+                    "it has more than {MAX_ARRAYS} arrays, which is the limit. Each is a field, so \
+                     stack those that are samples, or name those to read in `columns`"
+                ));
             }
         }
         if let Some(columns) = &self.columns {

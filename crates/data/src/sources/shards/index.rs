@@ -13,6 +13,7 @@ use ringfeed_plan::Digest;
 use ringfeed_protocol::spec::{SpecError, Table};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::splits::{self, Naming};
 use super::{Block, Catalog, Fault, Format, Input, Scan, Shard, guarded, tolerance};
 use crate::files::wrapping::Expansion;
 use crate::files::{self, File, Mark, Object, Tag, Version};
@@ -52,6 +53,7 @@ pub fn index<F: Format>(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError
     table.allow(&[&["kind", "path"], F::KEYS, &[Expansion::KEY, "sizes"]].concat())?;
     let (path, format, expansion) = (table.require("path")?, F::new(table)?, Expansion::of(table)?);
     let (objects, passed) = files::find(&path, gate, F::is_data)?;
+    splits::refuse(&path, &objects, F::is_data, Naming::Any)?;
     let bytes = objects.iter().map(|object| object.size).fold(0, u64::saturating_add);
     let (meter, trouble) = (Meter::new("indexing", bytes), OnceLock::new());
     let scanner = Scanner { format, table, gate, expansion, meter, trouble };

@@ -8,6 +8,7 @@ mod held;
 mod index;
 mod input;
 mod read;
+pub mod splits;
 mod tolerance;
 
 use std::fmt::Display;
@@ -289,6 +290,10 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
 
 /// Whether `name` has one of `endings`, perhaps before that of a compression.
 pub fn has_ending(name: &str, endings: &[&str]) -> bool {
-    let bare = [".gz", ".zst", ".zstd"].iter().find_map(|ending| name.strip_suffix(ending));
-    endings.iter().any(|ending| bare.unwrap_or(name).ends_with(ending))
+    endings.iter().any(|ending| bare(name).ends_with(ending))
+}
+
+/// `name` without the ending of a compression.
+fn bare(name: &str) -> &str {
+    [".gz", ".zst", ".zstd"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
 }

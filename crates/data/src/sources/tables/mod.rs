@@ -32,6 +32,7 @@ use self::row::Reader;
 use self::schema::Schema;
 use self::sheet::{Sheet, Sink};
 use super::DEFAULT_MAX_FILE_SIZE;
+use super::shards::splits::{self, Naming};
 use super::shards::{At, Content, Fault, Format, Input, Scan, Shard, Shell};
 use crate::files::wrapping::Expansion;
 use crate::files::{File, Limit};
@@ -98,7 +99,10 @@ impl<C: Container> Format for Tables<C> {
         shards: &[Shard<Summary>],
         warnings: &mut Vec<String>,
     ) -> Result<(Vec<Field>, Schema), SpecError> {
-        schema::refuse_splits(table, shards, C::is_data)?;
+        if shards.iter().all(|shard| shard.summary.has_features) {
+            let objects = shards.iter().map(|shard| &shard.object);
+            splits::refuse(&table.require("path")?, objects, C::is_data, Naming::Datasets)?;
+        }
         schema::of(table, shards, warnings)
     }
 

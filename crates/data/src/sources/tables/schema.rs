@@ -1,7 +1,6 @@
 //! What the files of a source must have in common.
 
-use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
+use std::collections::HashMap;
 
 use ringfeed_protocol::spec::{SpecError, Table};
 use ringfeed_source::{Field, FieldKind};
@@ -10,10 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::columns::{Column, Summary};
 use super::fill::{self, Fill};
 use super::types::Type;
-use crate::sources::report::{Tally, shown};
 use crate::sources::shards::Shard;
-
-const SPLITS: &[&str] = &["train", "test", "validation", "valid", "val", "dev"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Schema {
@@ -96,47 +92,4 @@ fn describe(Column { field, unit, .. }: &Column) -> String {
         FieldKind::Json => "nested values".into(),
         _ => "bytes".into(),
     }
-}
-
-/// Refuses a folder that holds several splits of a dataset, which would train on the test set.
-pub fn refuse_splits(
-    table: &Table,
-    shards: &[Shard<Summary>],
-    is_data: fn(&str) -> bool,
-) -> Result<(), SpecError> {
-    let entry = table.require("path")?;
-    let is_folder = |written: &&str| {
-        let last = written.rsplit('/').next().unwrap_or_default();
-        !last.contains(['*', '?', '[', '{']) && !is_data(&last.to_lowercase())
-    };
-    let Some(folder) = entry.value.as_str().filter(is_folder) else { return Ok(()) };
-    let path = |shard: &Shard<Summary>| Path::new(&shard.object.path).to_owned();
-    let stems: BTreeSet<_> = shards.iter().map(|shard| stem(&path(shard))).collect();
-    let split = |stem: &String| stem.rsplit('-').next().unwrap_or_default().to_owned();
-    let splits: BTreeSet<_> = stems.iter().map(split).collect();
-    let is_usual = |split: &String| split.split('_').any(|word| SPLITS.contains(&word));
-    // The cache of `datasets` has files named DATASET-SPLIT.arrow, whatever the splits are called.
-    let datasets: BTreeSet<_> = stems.iter().map(|it| it.rsplit_once('-').map(|it| it.0)).collect();
-    let is_cache = shards.iter().all(|shard| shard.summary.has_features)
-        && (datasets.len(), datasets.contains(&None)) == (1, false);
-    if splits.len() < 2 || !is_cache && !splits.iter().any(is_usual) {
-        return Ok(());
-    }
-    let example = stems.iter().find(|stem| stem.ends_with("train")).or(stems.first());
-    let ending = path(&shards[0]).extension().unwrap_or_default().to_string_lossy().into_owned();
-    let glob = |stem: &str| shown(format!("{}/{stem}*.{ending}", folder.trim_end_matches('/')));
-    Err(entry.error(format!(
-        "the folder holds several splits: {}; choose one with a glob such as {}, or all with {}",
-        Tally::from_iter(&splits),
-        glob(example.map_or("", String::as_str)),
-        glob(""),
-    )))
-}
-
-/// A file's name without its ending and its number, be that `-7` or `-00007-of-00009-HASH`.
-fn stem(path: &Path) -> String {
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let is_count = |at: &usize| name[..*at].ends_with(|it: char| it.is_ascii_digit());
-    let name = &name[..name.rfind("-of-").filter(is_count).unwrap_or(name.len())];
-    name.trim_end_matches(|it: char| it.is_ascii_digit() || "-_.".contains(it)).into()
 }
