@@ -72,6 +72,7 @@ def test_bombs_are_refused_in_little_memory(serve, tmp_path, pack):
     line, newlines = (pack(byte * (16 << 20)) * 256 for byte in [b"a", b"\n"])
     for kind, content, option in [
         ("lines", newlines, "max_expansion"),
+        ("lines", pack(b"a\n" * (8 << 20)) * 256, "max_expansion"),
         ("lines", line, "max_line_size"),
         ("jsonl", pack(b'{"a": 1}\n{"a": "') + line, "max_line_size"),
         ("csv", pack(b'a,b\n1,"2\n') + line, "max_line_size"),

@@ -19,6 +19,9 @@ const FREE_BYTES: u64 = 64 << 20;
 
 const DEFAULT_RATIO: u64 = 200;
 
+/// What a line adds to the index, which is in memory. For short lines that is more than their text.
+const LINE_BYTES: u64 = 8;
+
 /// The widest window that `zstd --long=31` writes, as some public corpora have it.
 const ZSTD_WINDOW_LOG: u32 = 31;
 
@@ -93,7 +96,7 @@ pub fn unwrap<'a>(
         move |count| packed.set(packed.get() + count)
     });
     let mut raw = BufReader::with_capacity(BUFFER, counted);
-    let limited = |inner| Limited { inner, packed, unpacked: 0, expansion };
+    let limited = |inner| Limited { inner, packed, unpacked: 0, expansion, is_text };
     let (is_compressed, mut content): (_, Box<dyn BufRead>) = match raw.fill_buf()? {
         [0x1f, 0x8b, 0x08, ..] => {
             (true, buffered(limited(Box::new(Gzip(Some(GzDecoder::new(raw)))))))
@@ -170,13 +173,16 @@ struct Limited<'a> {
     packed: Rc<Cell<u64>>,
     unpacked: u64,
     expansion: Expansion,
+    is_text: bool,
 }
 
 impl Read for Limited<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let damaged = |why| io::Error::other(format!("it is damaged or cut short ({why})"));
         let count = self.inner.read(out).map_err(damaged)?;
-        self.unpacked += count as u64;
+        let ends = |byte| memchr::memchr_iter(byte, &out[..count]).count() as u64;
+        let lines = if self.is_text { ends(b'\n').max(ends(b'\r')) } else { 0 };
+        self.unpacked += count as u64 + lines * LINE_BYTES;
         self.expansion.admit(self.packed.get(), self.unpacked).map_err(io::Error::other)?;
         Ok(count)
     }
