@@ -18,10 +18,10 @@ pub enum User {
     Other(u32),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Access {
-    users: Vec<u32>,
-    groups: Vec<u32>,
+    pub users: Vec<u32>,
+    pub groups: Vec<u32>,
     /// Absolute, with no links in them.
     pub roots: Vec<PathBuf>,
 }

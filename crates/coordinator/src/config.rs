@@ -1,5 +1,6 @@
 //! A daemon's settings: flags first, then the config file's `[daemon]` table, then the defaults.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ use crate::limits::memory_limit;
 
 pub const MAX_WORKERS: usize = 1024;
 const MAX_GROUP: usize = 1 << 16;
+const KEYS: &[&str] =
+    &["socket", "workers", "memory", "max_group", "metrics", "users", "groups", "roots"];
 
 /// What the command line says.
 #[derive(Debug, Default)]
@@ -22,18 +25,47 @@ pub struct Options {
     pub workers: Option<usize>,
     pub memory: Option<u64>,
     pub idle: Option<Duration>,
+    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Debug)]
 pub struct Config {
-    pub(crate) socket: SocketPath,
-    pub(crate) workers: usize,
-    pub(crate) memory: u64,
-    pub(crate) max_group: usize,
+    pub socket: SocketPath,
+    pub workers: usize,
+    pub memory: u64,
+    pub max_group: usize,
     /// How long to go on without a trainer; `None` is for ever.
-    pub(crate) idle: Option<Duration>,
-    pub(crate) access: Access,
-    pub(crate) file: Option<JobFile>,
+    pub idle: Option<Duration>,
+    pub metrics: Option<SocketAddr>,
+    pub access: Access,
+    pub file: Option<JobFile>,
+    /// Set if there is a file.
+    pub start: Option<Start>,
+}
+
+/// What a daemon was started with, which a reload compares its file to.
+#[derive(Debug)]
+pub struct Start {
+    pub path: PathBuf,
+    flags: Options,
+    written: Written,
+}
+
+/// The config file as it is now.
+pub struct Revision {
+    pub file: JobFile,
+    /// The keys of `[daemon]` that a restart would change.
+    pub pending_keys: Vec<&'static str>,
+}
+
+/// An IP address or `localhost`, and a port. No name is looked up, and no host is assumed.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
+    numeric.as_deref().unwrap_or(text).parse().map_err(|_| {
+        "expected an IP address and a port, such as 127.0.0.1:9477, or 0.0.0.0:9477 for all \
+         interfaces"
+            .into()
+    })
 }
 
 /// Refuses a budget so small that its unit must have been left out.
@@ -47,18 +79,19 @@ pub fn check_memory(bytes: u64) -> Result<u64, String> {
 }
 
 /// What the `[daemon]` table says.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Written {
     socket: Option<PathBuf>,
     workers: Option<usize>,
     memory: Option<u64>,
     max_group: Option<usize>,
+    metrics: Option<SocketAddr>,
     access: Access,
 }
 
 fn read_daemon(file: &JobFile) -> Result<Written, String> {
     let daemon = |daemon: Table<'_>| -> Result<_, SpecError> {
-        daemon.allow(&["socket", "workers", "memory", "max_group", "users", "groups", "roots"])?;
+        daemon.allow(KEYS)?;
         let count = |name, most| daemon.get(name).map(|count| count.int(1..=most)).transpose();
         Ok(Written {
             socket: daemon.or("socket", None, |path| Ok(Some(file.folder().join(path.str()?))))?,
@@ -67,6 +100,9 @@ fn read_daemon(file: &JobFile) -> Result<Written, String> {
                 check_memory(size.size()?).map(Some).map_err(|why| size.error(why))
             })?,
             max_group: count("max_group", MAX_GROUP)?,
+            metrics: daemon.maybe("metrics", |address| {
+                parse_address(address.str()?).map_err(|why| address.error(why))
+            })?,
             access: Access::parse(&daemon, file.folder())?,
         })
     };
@@ -122,21 +158,53 @@ impl Means {
     }
 }
 
+fn choose_socket(flags: &Options, written: &Written) -> Result<SocketPath, String> {
+    let mut socket = SocketPath::find(flags.socket.clone())?;
+    if !socket.named {
+        socket = SocketPath::find(written.socket.clone())?;
+    }
+    if written.access.is_shared() && !socket.named {
+        let why = "a daemon with `users` or `groups` needs a socket that they can reach; set \
+                   `socket` in [daemon], or pass --socket";
+        return Err(why.into());
+    }
+    Ok(socket)
+}
+
 impl Config {
     pub fn new(flags: Options) -> Result<Config, String> {
         let file = flags.config.as_deref().map(JobFile::read).transpose()?;
         let written = file.as_ref().map(read).transpose()?.unwrap_or_default();
-        let mut socket = SocketPath::find(flags.socket.clone())?;
-        if !socket.named {
-            socket = SocketPath::find(written.socket.clone())?;
-        }
-        if written.access.is_shared() && !socket.named {
-            let why = "a daemon with `users` or `groups` needs a socket that they can reach; set \
-                       `socket` in [daemon], or pass --socket";
-            return Err(why.into());
-        }
+        let socket = choose_socket(&flags, &written)?;
         let Means { workers, memory, max_group } = Means::new(&flags, &written)?;
-        let (idle, access) = (flags.idle, written.access);
-        Ok(Config { socket, workers, memory, max_group, idle, access, file })
+        let (idle, metrics) = (flags.idle, flags.metrics.or(written.metrics));
+        let access = written.access.clone();
+        let start = flags.config.clone().map(|path| Start { path, flags, written });
+        Ok(Config { socket, workers, memory, max_group, idle, metrics, access, file, start })
+    }
+}
+
+impl Start {
+    /// Refuses whatever a restart would refuse to read. It may block for ever, as on a dead mount.
+    pub fn reread(&self) -> Result<Revision, String> {
+        let Start { path, flags, written: old } = self;
+        // A pipe that has been read is empty now, and that would pass for a file with no streams.
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(format!("{}: only a regular file can be read again", path.display()));
+        }
+        let file = JobFile::read(path)?;
+        let new = read(&file)?;
+        let keys = [
+            ("socket", choose_socket(flags, old)?.path() != choose_socket(flags, &new)?.path()),
+            ("workers", flags.workers.is_none() && old.workers != new.workers),
+            ("memory", flags.memory.is_none() && old.memory != new.memory),
+            ("max_group", old.max_group != new.max_group),
+            ("metrics", flags.metrics.is_none() && old.metrics != new.metrics),
+            ("users", old.access.users != new.access.users),
+            ("groups", old.access.groups != new.access.groups),
+            ("roots", old.access.roots != new.access.roots),
+        ];
+        let pending_keys = keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| *key);
+        Ok(Revision { file, pending_keys: pending_keys.collect() })
     }
 }

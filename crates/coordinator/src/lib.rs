@@ -9,5 +9,5 @@ mod daemon;
 mod limits;
 
 pub use self::core::{Census, Forecast, Forecaster};
-pub use config::{Config, MAX_WORKERS, Means, Options, check_memory};
-pub use daemon::{EXIT_NO_DESCRIPTORS, serve};
+pub use config::{MAX_WORKERS, Means, Options, check_memory, parse_address};
+pub use daemon::{EXIT_NO_DESCRIPTORS, MANAGER_VARIABLES, serve};

@@ -160,7 +160,6 @@ impl Core {
     }
 
     /// Replaces the named streams, for trainers that attach from now on.
-    #[allow(dead_code)]
     pub fn set_config(&mut self, config: Option<JobFile>) {
         self.config = config;
     }

@@ -19,8 +19,8 @@ const PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Listener {
     socket: UnixListener,
-    path: PathBuf,
-    inode: u64,
+    /// Its path and inode, unless it is a service manager's, which goes on listening.
+    own: Option<(PathBuf, u64)>,
     paused_until: Option<Instant>,
 }
 
@@ -41,7 +41,27 @@ fn make_open_folder(folder: &Path) -> io::Result<()> {
     missing.iter().try_for_each(|made| fs::set_permissions(made, Permissions::from_mode(0o755)))
 }
 
+fn check_vacant(socket: &SocketPath) -> io::Result<()> {
+    match socket.connect().is_err_and(|error| nobody_listens(&error)) {
+        true => Ok(()),
+        false => Err(io::Error::other(
+            "the socket is in use by a running daemon; stop it with `ringfeed stop`, or pass \
+             another --socket",
+        )),
+    }
+}
+
 impl Listener {
+    pub fn inherit(socket: UnixListener) -> Listener {
+        Listener { socket, own: None, paused_until: None }
+    }
+
+    /// What `bind` would say, if a daemon is there already.
+    pub fn rival(socket: &SocketPath) -> Option<String> {
+        let error = check_vacant(socket).err().filter(|_| socket.path().exists())?;
+        Some(format!("cannot listen on {socket}: {error}"))
+    }
+
     /// Anyone can connect to a shared socket, and is then judged by their credentials.
     pub fn bind(socket: &SocketPath, is_shared: bool) -> Result<Listener, String> {
         Listener::claim(socket, is_shared)
@@ -56,23 +76,14 @@ impl Listener {
             if !found.file_type().is_socket() {
                 return Err(io::Error::other("something that is not a socket has that name"));
             }
-            if !socket.connect().is_err_and(|error| nobody_listens(&error)) {
-                return Err(io::Error::other(
-                    "the socket is in use by a running daemon; stop it with `ringfeed stop`, \
-                     or pass another --socket",
-                ));
-            }
+            check_vacant(socket)?;
             fs::remove_file(path)?;
         }
         let socket = UnixListener::bind(path)?;
         socket.set_nonblocking(true)?;
         fs::set_permissions(path, Permissions::from_mode(if is_shared { 0o666 } else { 0o600 }))?;
-        Ok(Listener {
-            socket,
-            path: path.into(),
-            inode: path.metadata()?.ino(),
-            paused_until: None,
-        })
+        let own = Some((path.into(), path.metadata()?.ino()));
+        Ok(Listener { socket, own, paused_until: None })
     }
 
     pub fn accept(&mut self, epoll: &Epoll) -> io::Result<Option<UnixStream>> {
@@ -109,8 +120,10 @@ impl AsFd for Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // If someone removed the socket, the path may be another daemon's by now.
-        if self.path.symlink_metadata().is_ok_and(|found| found.ino() == self.inode) {
-            let _ = fs::remove_file(&self.path);
+        if let Some((path, inode)) = &self.own
+            && path.symlink_metadata().is_ok_and(|found| found.ino() == *inode)
+        {
+            let _ = fs::remove_file(path);
         }
     }
 }

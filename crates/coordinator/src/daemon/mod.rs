@@ -7,8 +7,12 @@ mod execute;
 mod helpers;
 mod idle;
 mod listener;
+mod manager;
+mod metrics;
+mod notify;
 mod peer;
 mod quotas;
+mod reload;
 mod report;
 mod tally;
 mod trainers;
@@ -17,7 +21,9 @@ mod workers;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
+use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,13 +36,18 @@ use ringfeed_protocol::human_size;
 use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{IndexId, SegmentId, StreamId};
 
-use crate::Config;
 use crate::access::Access;
+use crate::config::{Config, Options};
 use crate::core::{Core, Event, TICK, WorkerId};
 use helpers::{Helpers, Shared};
 use idle::Idle;
 use listener::Listener;
+use manager::Handover;
+pub use manager::MANAGER_VARIABLES;
+use metrics::Metrics;
+use notify::Notifier;
 use quotas::Quotas;
+use reload::Reloader;
 use report::Reporter;
 use trainers::Trainer;
 pub use workers::EXIT_NO_DESCRIPTORS;
@@ -48,6 +59,8 @@ enum Token {
     Listener,
     Signals,
     Helpers,
+    Reload,
+    Scrape,
     Worker(WorkerId),
     Trainer(StreamId),
     TrainerExit(StreamId),
@@ -58,8 +71,10 @@ impl Token {
     fn event(self, flags: EpollFlags) -> EpollEvent {
         let (kind, id) = match self {
             Token::Listener => (0, 0),
-            Token::Signals => (1, 0),
-            Token::Helpers => (2, 0),
+            Token::Signals => (0, 1),
+            Token::Helpers => (0, 2),
+            Token::Reload => (0, 3),
+            Token::Scrape => (0, 4),
             Token::Worker(WorkerId(id)) => (3, id),
             Token::Trainer(StreamId(id)) => (4, id),
             Token::TrainerExit(StreamId(id)) => (5, id),
@@ -70,9 +85,11 @@ impl Token {
 
     fn of(event: &EpollEvent) -> Token {
         match (event.data() & 7, event.data() >> 3) {
-            (0, _) => Token::Listener,
-            (1, _) => Token::Signals,
-            (2, _) => Token::Helpers,
+            (0, 0) => Token::Listener,
+            (0, 1) => Token::Signals,
+            (0, 2) => Token::Helpers,
+            (0, 3) => Token::Reload,
+            (0, _) => Token::Scrape,
             (3, id) => Token::Worker(WorkerId(id)),
             (4, id) => Token::Trainer(StreamId(id)),
             (5, id) => Token::TrainerExit(StreamId(id)),
@@ -94,6 +111,10 @@ struct Daemon {
     workers: Workers,
     reporter: Reporter,
     listener: Listener,
+    metrics: Option<Metrics>,
+    notifier: Notifier,
+    /// Set if there is a config file.
+    reloader: Option<Reloader>,
     helpers: Helpers,
     segments: BTreeMap<SegmentId, Shared>,
     indexes: BTreeMap<IndexId, Arc<OwnedFd>>,
@@ -116,31 +137,51 @@ struct Daemon {
 /// Runs the daemon until it is told to stop. `worker` is the command that starts a worker, which
 /// gets its socket as standard input.
 ///
-/// It takes over the process's signals, so any other thread must have them blocked.
-pub fn serve(config: Config, worker: Vec<OsString>) -> Result<(), String> {
-    let signals = take_signals().map_err(|error| format!("cannot take signals: {error}"))?;
-    let listener = Listener::bind(&config.socket, config.access.is_shared())?;
+/// It takes over the process's signals and changes its environment, so any other thread must have
+/// the first blocked and leave the second alone.
+pub fn serve(mut flags: Options, worker: Vec<OsString>) -> Result<(), String> {
+    let Handover { socket: inherited, notifier } = Handover::take(&mut flags.socket)?;
+    let config = Config::new(flags)?;
+    let signals = take_signals(config.start.is_some() || notifier.is_heard())
+        .map_err(|error| format!("cannot take signals: {error}"))?;
+    let listeners = listen(&config, inherited)?;
     let (socket, workers, memory) = (config.socket.clone(), config.workers, config.memory);
-    let mut daemon = Daemon::new(config, worker, signals, listener)
+    let mut daemon = Daemon::new(config, worker, signals, listeners, notifier)
         .map_err(|error| format!("cannot start the daemon: {}", LinkError::from(error)))?;
     let memory = human_size(memory);
     tracing::info!("listening on {socket} with {workers} workers and a budget of {memory}");
     while !daemon.stopping {
         daemon.turn().map_err(|error| error.to_string())?;
     }
+    daemon.notifier.stopping();
     daemon.say_goodbye();
     tracing::info!("stopped");
     Ok(())
 }
 
-fn take_signals() -> nix::Result<SignalFd> {
+/// The port comes first, since whoever finds the socket takes the daemon for started.
+fn listen(
+    config: &Config,
+    inherited: Option<UnixListener>,
+) -> Result<(Listener, Option<TcpListener>), String> {
+    let port = config.metrics.map(metrics::bind).transpose();
+    Ok(match (inherited, port) {
+        (Some(socket), port) => (Listener::inherit(socket), port?),
+        (None, Ok(port)) => (Listener::bind(&config.socket, config.access.is_shared())?, port),
+        (None, Err(why)) => return Err(Listener::rival(&config.socket).unwrap_or(why)),
+    })
+}
+
+/// Unless it `reloads`, SIGHUP stops the daemon as it does any command whose terminal has closed.
+fn take_signals(reloads: bool) -> nix::Result<SignalFd> {
     // A parent that ignores SIGCHLD passes that on, and no worker's exit would be reported.
     // SAFETY: the default action runs no code of ours.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let mut mask = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
     // A blocked signal is reported even if it is ignored, as SIGHUP is under `nohup`.
     // SAFETY: ignoring a signal runs no code of ours.
-    if !matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn) {
+    let before = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?;
+    if reloads || !matches!(before, SigHandler::SigIgn) {
         mask.add(Signal::SIGHUP);
     }
     mask.thread_block()?;
@@ -152,7 +193,8 @@ impl Daemon {
         config: Config,
         worker: Vec<OsString>,
         signals: SignalFd,
-        listener: Listener,
+        (listener, port): (Listener, Option<TcpListener>),
+        notifier: Notifier,
     ) -> io::Result<Daemon> {
         // Every segment has a descriptor, and the usual soft limit of 1,024 is soon reached.
         let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -164,6 +206,10 @@ impl Daemon {
         Token::Listener.watch(&epoll, &listener)?;
         Token::Signals.watch(&epoll, &signals)?;
         Token::Helpers.watch(&epoll, &helpers)?;
+        let metrics = port.map(|port| Metrics::start(port, &epoll)).transpose()?;
+        let reloader = config.start.zip(config.file.as_ref());
+        let reloader =
+            reloader.map(|(start, file)| Reloader::new(start, file, &epoll)).transpose()?;
         Ok(Daemon {
             core: Core::new(config.memory, config.max_group, config.file)
                 .with_roots(config.access.roots.clone()),
@@ -173,6 +219,9 @@ impl Daemon {
             workers: Workers::new(worker, config.workers),
             reporter: Reporter::new(config.socket.page_key()),
             listener,
+            metrics,
+            notifier,
+            reloader,
             helpers,
             segments: BTreeMap::new(),
             indexes: BTreeMap::new(),
@@ -195,12 +244,15 @@ impl Daemon {
         self.workers.replenish(&self.epoll, now)?;
         self.listener.resume(&self.epoll, now)?;
         self.reporter.refresh(&self.core, now);
+        self.notifier.refresh(&self.core, now);
         let at_once = (!self.unread.is_empty() || self.core.is_busy()).then_some(now);
         let alarms = [
             at_once,
             self.workers.alarm(),
             self.listener.alarm(),
             self.reporter.alarm(),
+            self.notifier.alarm(),
+            self.reloader.as_ref().and_then(Reloader::alarm),
             self.idle.alarm(),
             self.quotas.alarm(),
             self.next_tick,
@@ -219,12 +271,15 @@ impl Daemon {
         let unread = std::mem::take(&mut self.unread);
         if count > 0 {
             self.reporter.outdate();
+            self.notifier.outdate();
         }
         for token in events[..count].iter().map(Token::of).chain(unread) {
             match token {
                 Token::Listener => self.accept()?,
                 Token::Signals => self.heed_signals()?,
                 Token::Helpers => self.collect(),
+                Token::Reload => self.finish_reload(),
+                Token::Scrape => self.answer_scrape(),
                 Token::Worker(id) => self.hear_worker(id),
                 Token::Trainer(id) => self.hear_trainer(id),
                 Token::TrainerExit(id) => self.disconnect(id, "its process ended"),
@@ -235,6 +290,9 @@ impl Daemon {
             // A worker that hangs may not have announced the tasks that it finished before.
             self.workers.ids().into_iter().for_each(|id| self.hear_worker(id));
             self.core.handle(Event::Tick);
+        }
+        if self.reloader.as_ref().is_some_and(Reloader::is_overdue) {
+            self.finish_reload();
         }
         self.enforce_quotas();
         self.core.handle(Event::Turn);
@@ -249,11 +307,12 @@ impl Daemon {
 
     fn heed_signals(&mut self) -> io::Result<()> {
         while let Some(received) = self.signals.read_signal()? {
-            if received.ssi_signo == Signal::SIGCHLD as u32 {
-                self.reap();
-            } else {
-                self.stopping = true;
-                self.may_return = received.ssi_signo != Signal::SIGINT as u32;
+            match Signal::try_from(received.ssi_signo as i32)? {
+                Signal::SIGCHLD => self.reap(),
+                Signal::SIGHUP if self.reloader.is_some() || self.notifier.is_heard() => {
+                    self.begin_reload();
+                }
+                other => (self.stopping, self.may_return) = (true, other != Signal::SIGINT),
             }
         }
         Ok(())

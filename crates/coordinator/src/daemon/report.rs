@@ -20,7 +20,7 @@ pub struct Reporter {
     next_write: Instant,
 }
 
-fn signed(status: Status) -> Status {
+pub fn signed(status: Status) -> Status {
     Status { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").into(), ..status }
 }
 
