@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +146,38 @@ def test_remote_files_are_read_and_a_missing_one_is_named(tmp_path):
         spec = {"source": source, "ops": [{"op": "load_file"}, *DECODE], "batch": {"size": 4}}
         faults = check(job(tmp_path, train=spec))[1]["train"]["fault"]
     assert_lines(faults, r"(?=.*cat/007\.png).*line 8 of", "line 34 of")
+
+
+def test_a_server_that_keeps_failing_is_given_up(tmp_path, monkeypatch):
+    class Failing(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            time.sleep(0.05)
+            self.send_error(503)
+
+    monkeypatch.setenv("RINGFEED_RETRY_SECONDS", "0.3")
+    with running(Server(Failing)) as server:
+        (tmp_path / "list.txt").write_text("".join(f"{server.endpoint}/{n}\n" for n in range(9999)))
+        source = {"kind": "lines", "path": "list.txt"}
+        spec = {"source": source, "ops": [{"op": "load_file"}], "batch": {"size": 4}}
+        done = run("check", job(tmp_path, train=spec))
+    assert done.returncode == 1
+    assert "gave up after 16 slow reads in a row had failed" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'source = "URL"',
+        "source = { kind = 'lines', path = URL }",
+        "source = { kind = 'lines', path = ' URL' }",
+    ],
+)
+def test_a_slip_in_a_spec_shows_no_secret(tmp_path, line):
+    line = line.replace("URL", "https://me:secret@127.0.0.1:1/a.txt?key=secret")
+    (tmp_path / "job.toml").write_text(f"[streams.train]\nbatch.size = 1\n{line}\n")
+    done = run("check", tmp_path / "job.toml")
+    said = done.stdout + done.stderr
+    assert (done.returncode, "job.toml:3" in said, "secret" in said) == (1, True, False)
 
 
 def members_of(number):

@@ -79,7 +79,9 @@ def test_a_slot_is_not_reused_before_a_pending_copy_ends(
     copies = [next(batches)["x"] for _ in range(3 if way == "to" else 60)]
     if way == "to":
         monkeypatch.setattr(ringfeed.Batch, "to", lambda batch, *_, **__: batch)
-        assert sum(1 for _ in batches) == 57
+        # Short of the next epoch, whose first batches have the same rows.
+        for _ in range(30):
+            next(batches)
         assert gpu.pending() == 3
     gpu.may_run.set()
     gpu.run()

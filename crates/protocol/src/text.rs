@@ -22,6 +22,11 @@ pub fn printable(text: &str) -> String {
     out
 }
 
+/// A piece of a spec, up to the scheme of its first URL. The rest may have a password or a signature.
+pub(crate) fn without_url(text: &str) -> String {
+    text.split_once("://").map_or_else(|| text.into(), |(before, _)| format!("{before}://..."))
+}
+
 #[test]
 fn only_control_characters_are_escaped() {
     assert_eq!(printable("café \"a\"\n\x1b[2J\u{202e}"), "café \"a\"\\n\\u{1b}[2J\\u{202e}");

@@ -33,6 +33,10 @@ const SHARED_NANOS: f64 = 1e8;
 /// The samples that a source hears of beforehand, if it wants to.
 const AHEAD: u64 = 128;
 
+/// A reader gives up on a disk or a server after this many slow failures with no sample between.
+const MAX_STALLS: u32 = 16;
+const STALL_NANOS: u64 = 100_000_000;
+
 /// So few samples are not worth another worker.
 const FEW: u64 = 8;
 
@@ -148,7 +152,7 @@ impl Job<'_> {
         let lock = || ledger.lock().unwrap_or_else(PoisonError::into_inner);
         // The groups to load again, each with the workers that have died on it.
         let mut again: VecDeque<(Vec<u64>, u8)> = VecDeque::new();
-        let (mut idle, mut most, mut told) = (None, 1, 0..0);
+        let (mut idle, mut most, mut told, mut stalls) = (None, 1, 0..0, 0);
         loop {
             let is_wanted = || !again.is_empty() || lock().offer(number).is_some();
             let mut reader = match idle.take() {
@@ -175,6 +179,7 @@ impl Job<'_> {
             let deaths = deaths + u8::from(loaded.is_err());
             let bad = match loaded {
                 Ok(Done { nanos, outcome: Outcome::Loaded { shapes, skipped } }) => {
+                    stalls = 0;
                     let mut ledger = lock();
                     if ledger.census.enter(&samples, &shapes, &skipped).is_none() {
                         return Err(Failure::Daemon(
@@ -190,7 +195,13 @@ impl Job<'_> {
                         .clamp(1, MAX_GROUP.min(2 * most));
                     continue;
                 }
-                Ok(Done { outcome: Outcome::Bad { failure, key, .. }, .. }) => {
+                Ok(Done { outcome: Outcome::Bad { failure, key, in_data }, nanos }) => {
+                    stalls = if in_data { 0 } else { stalls + u32::from(nanos > STALL_NANOS) };
+                    if stalls == MAX_STALLS {
+                        return Err(Failure::Sample(format!(
+                            "gave up after {stalls} slow reads in a row had failed; the last: {failure}"
+                        )));
+                    }
                     Some(Bad { key: Some(key), why: failure.to_string() })
                 }
                 Ok(Done { outcome: Outcome::Failed(failure), .. }) => {

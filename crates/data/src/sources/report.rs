@@ -7,8 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use ringfeed_protocol::printable;
 use serde::{Deserialize, Serialize};
 
-use crate::files::is_url;
-
 /// `name` as text. Bytes that are not UTF-8 become `\xNN`, so that two such names stay apart.
 pub fn text(name: &OsStr) -> String {
     let mut out = String::new();
@@ -24,7 +22,9 @@ pub fn text(name: &OsStr) -> String {
 /// signature.
 pub fn shown(path: impl AsRef<OsStr>) -> String {
     let text = text(path.as_ref());
-    let Some((scheme, rest)) = text.split_once("://").filter(|_| is_url(&text)) else {
+    // A URL with a space before it has been taken for a path, and has lost a slash.
+    let mangled = || text.split_once(":/").filter(|(lead, _)| lead.contains("http"));
+    let Some((scheme, rest)) = text.split_once("://").or_else(mangled) else {
         return printable(&text);
     };
     // A password that is not escaped may hold any character.

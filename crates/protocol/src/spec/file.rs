@@ -12,6 +12,7 @@ use toml::de::{DeTable, DeValue};
 use super::table::suggest;
 use super::{Entry, Key, SpecError, Table, check_depth};
 use crate::printable;
+use crate::text::without_url;
 
 /// Far more than any job needs, so that a data file given by mistake is refused at once.
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -71,7 +72,7 @@ impl JobFile {
         let document = DeTable::parse(&text).map_err(|error| {
             let line = error.span().map(|span| reader.line(span.start));
             let quoted = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
-            let quoted: String = quoted.trim_ascii().chars().take(100).collect();
+            let quoted: String = without_url(quoted.trim_ascii()).chars().take(100).collect();
             // Word processors and web pages put these in, and they look like what is meant.
             let lookalike = quoted.chars().find(|c| "\u{a0}\u{200b}\u{202f}‘’“”–".contains(*c));
             let hint = lookalike.map(|c| format!(", which has the character U+{:04X}", c as u32));

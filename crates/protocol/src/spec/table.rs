@@ -53,7 +53,7 @@ impl<'a> Entry<'a> {
         let found = match self.value {
             Value::Array(_) => "a list".into(),
             Value::Object(_) => "a table".into(),
-            other => other.to_string(),
+            other => crate::text::without_url(&other.to_string()),
         };
         self.error(format!("expected {what}, found {found}"))
     }
