@@ -90,7 +90,7 @@ fn last_words(mut socket: &UnixStream) -> String {
 
 fn ask(socket: UnixStream, spec: SpecText) -> Client {
     let mut link = Link::new(socket);
-    let attach = Attach { spec, rank: 0, world_size: 1, job: String::new() };
+    let attach = Attach { spec, rank: 0, world_size: 1, job: String::new(), numa_node: None };
     tell(&mut link, &FromTrainer::Attach(attach)).unwrap();
     link
 }

@@ -36,6 +36,7 @@ pub struct Stream {
     /// A digest of the very files that it reads.
     pub files: u64,
     pub max_skips: u64,
+    is_shared: bool,
     pub classes: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -58,6 +59,7 @@ impl Stream {
             files: outline.digests.files,
             planning: Planning::new(&spec, &description, keys.key, outline, rank),
             max_skips: spec.max_skips.unwrap_or(u64::MAX),
+            is_shared: spec.recipe.is_shared(),
             classes: description.classes,
             warnings: description.warnings.iter().map(|warning| printable(warning)).collect(),
         })
@@ -136,7 +138,8 @@ impl Approach {
             Ok((crew, stream.map_err(|error| connection.fail(&error))?))
         };
         let (connection, (crew, stream)) = self.request.make(self.lost.clone(), patience, take)?;
-        let (segments, seeks, seen, told, ahead) = Default::default();
+        let (mut segments, seeks, seen, told, ahead): (Segments, _, _, _, _) = Default::default();
+        segments.are_shared = stream.is_shared;
         Ok(Attachment { connection, crew, stream, segments, seeks, seen, told, ahead })
     }
 }

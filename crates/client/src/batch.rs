@@ -214,11 +214,11 @@ impl Batch {
         &self.header
     }
 
-    /// The segment that its slot is in, unless it is a copy.
+    /// The segment that its slot is in, unless it is a copy or has a private mapping.
     #[doc(hidden)]
     pub fn segment(&self) -> Option<&Arc<Segment>> {
         match &self.memory {
-            Memory::Slot(segment, _) => Some(segment),
+            Memory::Slot(segment, _) => Some(segment).filter(|segment| !segment.is_private()),
             Memory::Copy(_) => None,
         }
     }

@@ -28,11 +28,19 @@ pub struct Builder {
     job: Option<String>,
     socket: Option<PathBuf>,
     timeout: Duration,
+    gpu: Option<u32>,
 }
 
 impl Builder {
     pub(crate) fn new(spec: Spec) -> Builder {
-        Builder { spec, rank: None, job: None, socket: None, timeout: Duration::from_secs(60) }
+        Builder {
+            spec,
+            rank: None,
+            job: None,
+            socket: None,
+            timeout: Duration::from_secs(60),
+            gpu: None,
+        }
     }
 
     /// This trainer's place in its job. By default it is read from `RANK` and `WORLD_SIZE`, else
@@ -56,6 +64,12 @@ impl Builder {
     /// died; a minute by default. It does not limit indexing, or a slow batch.
     pub fn timeout(self, timeout: Duration) -> Builder {
         Builder { timeout, ..self }
+    }
+
+    /// The number of the GPU that the batches are for, if it may not be the local rank's.
+    #[doc(hidden)]
+    pub fn gpu(self, gpu: Option<u32>) -> Builder {
+        Builder { gpu, ..self }
     }
 
     /// Attaches to the daemon, which opens the data and starts on the first epoch.
@@ -96,7 +110,8 @@ impl Builder {
         tracing::info!("rank {index} of {world_size}, from {from}");
         let socket = SocketPath::find(self.socket).map_err(Error::Daemon)?;
         let job = self.job.unwrap_or_else(launcher::job);
-        let attach = Attach { spec: self.spec.text, rank: index, world_size, job };
+        let numa_node = crate::gpu::numa_node(self.gpu);
+        let attach = Attach { spec: self.spec.text, rank: index, world_size, job, numa_node };
         let request = Request { socket, attach, origin: self.spec.origin, timeout: self.timeout };
         Ok((Approach { request, rank, lost: None }, from))
     }

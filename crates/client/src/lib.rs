@@ -20,6 +20,7 @@ mod builder;
 mod connection;
 mod course;
 mod error;
+mod gpu;
 mod launcher;
 mod lease;
 mod loader;

@@ -76,6 +76,10 @@ impl Iterator for Epoch<'_> {
     }
 }
 
+fn not_due() -> LinkError {
+    LinkError::Malformed("a batch is not the one that was due".into())
+}
+
 impl Loader {
     pub fn builder(spec: Spec) -> Builder {
         Builder::new(spec)
@@ -215,28 +219,20 @@ impl Loader {
         )))
     }
 
-    /// Where the epoch goes on after `ready`.
-    fn after(ready: &Ready) -> (u64, Progress) {
-        match ready.ends_epoch {
-            true => (ready.epoch.wrapping_add(1), Progress::default()),
-            false => (ready.epoch, ready.after),
-        }
-    }
-
     /// The batch that `ready` tells of, in its slot.
-    fn view(&self, ready: &Ready, hold: Arc<Hold>) -> Option<Batch> {
-        let Delivery::Batch { slot, .. } = ready.delivery else { return None };
+    fn view(&self, ready: &Ready, hold: Arc<Hold>) -> Result<Batch, LinkError> {
+        let Delivery::Batch { slot, .. } = ready.delivery else { return Err(not_due()) };
         let (Attachment { segments, stream, .. }, (epoch, after)) =
-            (&self.attachment, Loader::after(ready));
-        let state = self.state_at((epoch, after.mark));
-        Batch::in_slot(segments.get(slot.segment)?, slot, hold, &stream.outputs, ready.epoch, state)
+            (&self.attachment, ready.next());
+        let ((segment, slot), state) = (segments.find(slot)?, self.state_at((epoch, after.mark)));
+        Batch::in_slot(segment, slot, hold, &stream.outputs, ready.epoch, state)
             .filter(|batch| batch.header().generation == ready.lease.generation)
+            .ok_or_else(not_due)
     }
 
     fn take(&mut self, mut ready: Ready, hold: Arc<Hold>) -> Result<Option<Batch>, Error> {
-        let broken = || LinkError::Malformed("a batch is not the one that was due".into());
         if ready.epoch != self.position.0 || !ready.after.mark.is_in_range() {
-            return Err(self.attachment.connection.fail(&broken()));
+            return Err(self.attachment.connection.fail(&not_due()));
         }
         self.is_fresh = false;
         self.losses.clear();
@@ -247,7 +243,7 @@ impl Loader {
             self.attachment.ahead = Some((ready, hold));
             return Err(error);
         }
-        (self.position, self.is_fresh) = (Loader::after(&ready), ready.ends_epoch);
+        (self.position, self.is_fresh) = (ready.next(), ready.ends_epoch);
         self.course.current.take_if(|_| ready.ends_epoch);
         self.stats.count_dropped(ready.dropped);
         match ready.delivery {
@@ -264,7 +260,7 @@ impl Loader {
             }
         }
         let batch =
-            self.view(&ready, hold).ok_or_else(|| self.attachment.connection.fail(&broken()))?;
+            self.view(&ready, hold).map_err(|error| self.attachment.connection.fail(&error))?;
         self.course.reach((self.position.0, self.position.1.mark));
         if self.attachment.is_crowded(ready.slots) {
             self.stats.copied_batches += 1;
@@ -391,6 +387,7 @@ impl Loader {
         let (ready, hold) = self.attachment.ahead.as_ref()?;
         let is_next = self.skips + ready.skips.count <= self.attachment.stream.max_skips;
         self.view(ready, Arc::clone(hold))
+            .ok()
             .filter(|_| is_next && !self.attachment.is_crowded(ready.slots))
     }
 

@@ -192,7 +192,7 @@ impl Relay {
             Reply::Slot { lease, slot, len, spare } => {
                 let hold = Hold::new(lease, NEVER_WAKE, &self.connection.outbox);
                 let range = slot.offset..slot.offset.saturating_add(len);
-                let segment = self.segments.get(slot.segment);
+                let segment = self.segments.find(slot).ok().map(|(segment, _)| segment);
                 let segment = segment.filter(|segment| segment.pointer(&range).is_some());
                 let broken = LinkError::Malformed("an answer lies outside its ring".into());
                 let segment = segment.ok_or_else(|| self.connection.fail(&broken))?;

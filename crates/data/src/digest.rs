@@ -55,7 +55,7 @@ pub fn of(recipe: &Recipe, index: &Index, source: &mut dyn Builtin) -> Result<Di
             named.iter().for_each(|(_, row)| digest.bytes(bytemuck::cast_slice(row)));
         }
     }
-    Ok(Digests { data: digest.0, files: files.0, ops })
+    Ok(Digests { data: digest.0, files: files.0, ops, ..Digests::default() })
 }
 
 /// Spread evenly from the first sample to the last, in an order that any start of is spread too.

@@ -8,6 +8,7 @@ mod buffer;
 mod digest;
 mod files;
 pub mod foreign;
+mod freshness;
 mod image;
 mod lengths;
 mod ops;
@@ -15,6 +16,7 @@ mod progress;
 mod select;
 mod simd;
 mod sources;
+mod stamps;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,7 +46,8 @@ fn list(recipe: &Recipe) -> Result<(Index, ringfeed_plan::Order, outline::Digest
     let order = views.order(&mut *source, sources::mix(recipe, &own)?)?;
     let order = outline::in_blocks(recipe, order, source.shuffle_blocks(), || source.blocks())?;
     let digest = digest::of(recipe, &own, &mut *source)?;
-    Ok((own, order, digest))
+    let stamps = stamps::of(recipe, &own, &*source, &order);
+    Ok((own, order, outline::Digests { stamps, ..digest }))
 }
 
 /// Opens `recipe`'s source, with its ops applied to every sample. Views do not change it: they only

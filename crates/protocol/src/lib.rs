@@ -8,6 +8,7 @@ pub mod form;
 pub mod header;
 pub mod link;
 pub mod message;
+pub mod numa;
 pub mod outline;
 pub mod planning;
 pub mod progress;

@@ -55,6 +55,8 @@ class Form:
         self.arrays = arrays
         self.from_dlpack = from_dlpack
         self.copies_small_fields = copies_small_fields
+        self.gpu: int | None = None
+        """The number of the GPU that they are for, if it is known."""
 
     def deliver(self, epoch: Epoch) -> Iterator[Batch]:
         return epoch

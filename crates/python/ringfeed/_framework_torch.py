@@ -72,6 +72,7 @@ class _OnCuda(Form):
         super().__init__(Tensors(), _from_dlpack, copies_small_fields=False)
         self._device = device
         self._copier: Copier | None = None
+        self.gpu = device.index
 
     def deliver(self, epoch: Epoch) -> Iterator[Batch]:
         # A plain "cuda" is settled here, as frameworks choose their GPU after loaders are made.

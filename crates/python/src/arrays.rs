@@ -33,6 +33,7 @@ pub struct Form {
     from_dlpack: Option<Py<PyAny>>,
     /// Small fields stay in the slot too where all are about to be copied to a device.
     copies_small_fields: bool,
+    pub gpu: Option<u32>,
 }
 
 pub struct Schema {

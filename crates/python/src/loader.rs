@@ -169,7 +169,7 @@ impl Stream {
         form: Form,
     ) -> PyResult<Stream> {
         let timeout = Duration::try_from_secs_f64(timeout).unwrap_or(Duration::MAX);
-        let mut builder = Loader::builder(spec.0.clone()).timeout(timeout);
+        let mut builder = Loader::builder(spec.0.clone()).timeout(timeout).gpu(form.gpu);
         if let Some((rank, world_size)) = rank {
             builder = builder.rank(rank, world_size);
         }

@@ -81,9 +81,10 @@ impl Relay {
         hang_seconds: f64,
         rank: Option<(u32, u32)>,
         socket: Option<PathBuf>,
+        gpu: Option<u32>,
     ) -> PyResult<(Relay, RawFd)> {
         let hang_limit = Duration::try_from_secs_f64(hang_seconds).unwrap_or(Duration::MAX);
-        let mut builder = Builder::for_relay(depth, hang_limit);
+        let mut builder = Builder::for_relay(depth, hang_limit).gpu(gpu);
         builder = socket.into_iter().fold(builder, Builder::socket);
         builder = rank.into_iter().fold(builder, |builder, (rank, size)| builder.rank(rank, size));
         let connected = patiently(py, || true, |patience| builder.connect_relay(patience))?;

@@ -4,23 +4,29 @@
 //! are allocated up front and its size is sealed, so touching it never raises SIGBUS.
 
 use std::ffi::CStr;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{MmapRaw, UncheckedAdvice};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
 
-/// A writable mapping of a whole segment.
+/// A writable mapping of a whole segment, or a private one of a part.
 #[derive(Debug)]
-pub struct Segment(MmapRaw, Option<Owner>);
+pub struct Segment(MmapRaw, Kind);
 
-/// The id of the process whose mapping is the only one that matters.
-type Owner = u32;
+#[derive(Debug, PartialEq, Eq)]
+enum Kind {
+    Common,
+    /// With the id of the process whose mapping is the only one that matters.
+    Owned(u32),
+    Private,
+}
 
 /// An empty memfd that other users cannot reopen through `/proc`.
 pub(crate) fn memfd(name: &CStr) -> io::Result<OwnedFd> {
@@ -52,14 +58,38 @@ impl Segment {
     /// Maps a segment, refusing one that a peer could shrink under the mapping.
     pub fn map(fd: &OwnedFd) -> io::Result<Segment> {
         require_seals(fd, FIXED_SIZE)?;
-        Ok(Segment(MmapRaw::map_raw(fd)?, None))
+        Ok(Segment(MmapRaw::map_raw(fd)?, Kind::Common))
+    }
+
+    /// A descriptor through which the segment can only be read.
+    pub fn read_only(fd: &OwnedFd) -> io::Result<OwnedFd> {
+        Ok(File::open(format!("/proc/self/fd/{}", fd.as_raw_fd()))?.into())
+    }
+
+    /// Maps a range so that writes to it stay in this mapping, and returns it with the range's start
+    /// in it. Until a page is written, it shows what others write.
+    pub fn map_private(file: &File, range: Range<usize>) -> io::Result<(Segment, usize)> {
+        require_seals(file, FIXED_SIZE)?;
+        if range.is_empty() || range.end as u64 > file.metadata()?.len() {
+            return Err(io::Error::other("a slot lies outside its segment"));
+        }
+        let start = range.start / 4096 * 4096;
+        let mut options = MmapOptions::new();
+        options.offset(start as u64).len(range.end - start);
+        // SAFETY: the range lies in a file that cannot shrink, and the mapping is made raw at once.
+        let mapping = unsafe { options.map_copy(file) }?;
+        Ok((Segment(mapping.into(), Kind::Private), range.start - start))
     }
 
     /// Makes dropping it free the memory, even if forked children still have it mapped. Call it only
     /// if nobody needs the bytes after that.
     pub fn owned(mut self) -> Segment {
-        self.1 = Some(std::process::id());
+        self.1 = Kind::Owned(std::process::id());
         self
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.1 == Kind::Private
     }
 
     /// Where the whole segment is mapped.
@@ -100,7 +130,7 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        if self.1.is_some_and(|owner| owner == std::process::id()) {
+        if matches!(self.1, Kind::Owned(owner) if owner == std::process::id()) {
             // SAFETY: no view of this mapping is left, and `owned` rules out other readers. If the
             // kernel refuses, the pages go with their last mapping as usual.
             let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::Remove) };
@@ -140,6 +170,25 @@ mod tests {
         assert!(segment.pointer(&(0..8192)).is_some());
         assert!(segment.pointer(&(1..8193)).is_none());
         assert!(segment.pointer(&Range { start: 2, end: 1 }).is_none());
+    }
+
+    #[test]
+    fn a_reader_s_writes_stay_its_own() {
+        let fd = Segment::allocate(c"test", 8192).unwrap();
+        let (shared, reader) = (Segment::map(&fd).unwrap(), Segment::read_only(&fd).unwrap());
+        assert!(Segment::map(&reader).is_err());
+        let reader = File::from(reader);
+        assert!(Segment::map_private(&reader, 5000..8193).is_err());
+        let (private, at) = Segment::map_private(&reader, 5000..5001).unwrap();
+        // SAFETY: no other thread or process has the segment.
+        unsafe {
+            shared.bytes_mut(5000..5001).unwrap()[0] = 1;
+            private.bytes_mut(at..at + 1).unwrap()[0] += 1;
+            assert_eq!(
+                [shared.bytes(5000..5001), private.bytes(at..at + 1)],
+                [Some(&[1][..]), Some(&[2])]
+            );
+        }
     }
 
     #[test]

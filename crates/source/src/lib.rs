@@ -1,12 +1,16 @@
 //! The [`Source`] trait: anything that turns an index into a sample.
 
+mod errand;
 mod error;
 mod rows;
 pub mod sequential;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+#[doc(hidden)]
+pub use errand::{Cache, Errand};
 pub use error::SampleError;
 pub use ringfeed_array::{DType, Field, FieldKind};
 pub use rows::Rows;
@@ -74,6 +78,16 @@ pub trait Source {
     /// that a repeated sample gets other choices. An empty slice means never.
     #[doc(hidden)]
     fn set_occurrences(&mut self, _occurrences: &[u64]) {}
+
+    /// It holds until the next call, and nothing of the one before may be kept.
+    #[doc(hidden)]
+    fn set_errand(&mut self, _errand: &Errand) {}
+
+    /// Divides the time that it has had on a timed errand.
+    #[doc(hidden)]
+    fn stages(&mut self, total: Duration) -> Vec<(String, Duration)> {
+        vec![("source".into(), total)]
+    }
 
     /// Whether it may call [`Rows::skip`].
     fn filters(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The worker loop: takes tasks from the coordinator, and has sources write samples where they say.
 
+mod cache;
 mod indexer;
 mod process;
 mod retry;
@@ -13,11 +14,11 @@ use std::time::{Duration, Instant};
 
 use ringfeed_protocol::link::{Link, LinkError};
 use ringfeed_protocol::message::{
-    Description, Done, Failure, FromWorker, Outcome, SegmentId, StreamId, Task, ToWorker,
+    CacheSpan, Description, Done, Failure, FromWorker, Outcome, SegmentId, StreamId, Task, ToWorker,
 };
 use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_shm::{Blob, Segment};
-use ringfeed_source::{Index, Source};
+use ringfeed_source::{Errand, Index, Source};
 
 use indexer::Indexer;
 pub use process::enlist;
@@ -42,6 +43,7 @@ struct Worker {
     indexer: Indexer,
     streams: HashMap<StreamId, Result<Box<dyn Source>, Failure>>,
     segments: HashMap<SegmentId, Result<Segment, Failure>>,
+    caches: HashMap<SegmentId, cache::Opened>,
     tasks: VecDeque<Task>,
     retry: Retry,
 }
@@ -65,6 +67,7 @@ fn run_with(socket: UnixStream, sources: Sources, indexer: Indexer) -> Result<()
         indexer,
         streams: HashMap::new(),
         segments: HashMap::new(),
+        caches: HashMap::new(),
         tasks: VecDeque::new(),
         retry: Retry::default(),
     };
@@ -98,21 +101,42 @@ impl Worker {
             }
             previous = stream;
             match next {
-                Some(task) => {
-                    let mut tries = 0;
-                    let outcome = loop {
-                        let outcome = self.load(&task).unwrap_or_else(Outcome::Failed);
-                        let may_pass = matches!(outcome, Outcome::Bad { in_data: false, .. });
-                        if !(may_pass && self.retry.wait(&mut tries)) {
-                            break outcome;
-                        }
-                    };
-                    let nanos = start.elapsed().as_nanos() as u64;
-                    self.link.sender.send(&FromWorker::Done(Done { nanos, outcome }))?;
-                }
+                Some(task) => self.answer(&task, start)?,
                 None => self.link.receiver.wait(None, Some(self.indexer.as_fd()))?,
             }
         }
+    }
+
+    fn answer(&mut self, task: &Task, start: Instant) -> Result<(), LinkError> {
+        let mut visit = None;
+        let has_errand = task.is_timed || task.cache.is_some();
+        if has_errand && let Ok(source) = find(&mut self.streams, task.stream) {
+            let open =
+                |span: &CacheSpan| self.caches.get_mut(&span.segment)?.visit(span, source.len());
+            visit = task.cache.as_ref().and_then(open);
+            let cache = visit.clone().map(|visit| visit as _);
+            source.set_errand(&Errand { is_timed: task.is_timed, cache });
+        }
+        let mut tries = 0;
+        let outcome = loop {
+            let outcome = self.load(task).unwrap_or_else(Outcome::Failed);
+            let may_pass = matches!(outcome, Outcome::Bad { in_data: false, .. });
+            if !(may_pass && self.retry.wait(&mut tries)) {
+                break outcome;
+            }
+        };
+        let (time, mut stages) = (start.elapsed(), None);
+        if has_errand && let Ok(source) = find(&mut self.streams, task.stream) {
+            stages = task.is_timed.then(|| source.stages(time));
+            source.set_errand(&Errand::default());
+        }
+        let sender = &mut self.link.sender;
+        visit.map_or(Ok(()), |visit| sender.send(&FromWorker::Cached(visit.news())))?;
+        sender.send(&FromWorker::Done(Done { nanos: time.as_nanos() as u64, outcome }))?;
+        stages.map_or(Ok(()), |stages| {
+            let nanos = stages.into_iter().map(|(name, time)| (name, time.as_nanos() as u64));
+            sender.send(&FromWorker::Timed(task.stream, nanos.collect()))
+        })
     }
 
     fn handle(&mut self, message: ToWorker) -> Result<(), LinkError> {
@@ -147,12 +171,20 @@ impl Worker {
                 if !task.expected.is_empty()
                     && let Ok(source) = find(&mut self.streams, task.stream)
                 {
-                    task.expected.retain(|&index| index < source.len());
+                    let cache = task.cache.as_ref();
+                    let cache =
+                        cache.and_then(|span| Some((self.caches.get(&span.segment)?, span)));
+                    let is_cached =
+                        |index| cache.is_some_and(|(cache, span)| cache.has(index, span));
+                    task.expected.retain(|&index| index < source.len() && !is_cached(index));
                     source.expect(&task.expected);
                 }
                 self.tasks.push_back(task);
             }
-            ToWorker::Forget(segment) => drop(self.segments.remove(&segment)),
+            ToWorker::Cache(id) => {
+                self.caches.insert(id, cache::Opened::new(self.link.receiver.descriptor()?));
+            }
+            ToWorker::Forget(id) => drop((self.segments.remove(&id), self.caches.remove(&id))),
             ToWorker::Close(stream) => drop(self.streams.remove(&stream)),
             ToWorker::Name(stream, samples) => {
                 let names = find(&mut self.streams, stream).map(|source| {

@@ -195,7 +195,7 @@ impl Daemon {
             Command::Free(segment) => {
                 drop((self.segments.remove(&segment), self.sizes.remove(&segment)))
             }
-            Command::FreeIndex(_) => {}
+            Command::FreeIndex(_) | Command::Cache(..) => {}
             Command::Run(job) => {
                 for fill in &job.fills {
                     collate::write(fill, &self.segments).expect("a job lies outside its segments");

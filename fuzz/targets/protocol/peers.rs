@@ -21,7 +21,7 @@ pub fn attach(input: &mut Input<'_>) -> Attach {
     };
     let (rank, world_size) =
         input.pick(&[(0, 1), (0, 1), (0, 2), (1, 2), (2, 3), (7, 100), (1, 0)]);
-    Attach { spec, rank, world_size, job: String::new() }
+    Attach { spec, rank, world_size, job: String::new(), numa_node: None }
 }
 
 pub fn from_trainer(input: &mut Input<'_>, held: &mut Vec<Lease>, seen: u64) -> FromTrainer {

@@ -252,6 +252,8 @@ impl Job<'_> {
                 columns: columns.clone(),
                 heap: end..reader.room,
                 target: Target::Ring { may_skip: true },
+                cache: None,
+                is_timed: false,
             };
             reader.hand.tell(&ToWorker::Load(task), None);
             match reader.hand.hear(Some(self.hang_limit))? {

@@ -15,16 +15,23 @@ struct Extent {
     len: usize,
     /// In order, not empty, and never touching each other.
     gaps: Vec<Range<usize>>,
+    /// Nothing more is taken from it.
+    is_retired: bool,
 }
 
 impl Arena {
     pub fn add(&mut self, segment: SegmentId, len: usize) {
-        self.0.push(Extent { segment, len, gaps: std::iter::once(0..len).collect() });
+        let gaps = std::iter::once(0..len).collect();
+        self.0.push(Extent { segment, len, gaps, is_retired: false });
     }
 
-    /// Bytes in all segments.
+    pub fn retire(&mut self, segment: SegmentId) {
+        self.0.iter_mut().for_each(|extent| extent.is_retired |= extent.segment == segment);
+    }
+
+    /// Bytes in all segments that are not retired.
     pub fn capacity(&self) -> usize {
-        self.0.iter().map(|extent| extent.len).sum()
+        self.0.iter().filter(|extent| !extent.is_retired).map(|extent| extent.len).sum()
     }
 
     pub fn segments(&self) -> usize {
@@ -32,7 +39,7 @@ impl Arena {
     }
 
     pub fn take(&mut self, len: usize) -> Option<Place> {
-        self.0.iter_mut().find_map(|extent| {
+        self.0.iter_mut().filter(|extent| !extent.is_retired).find_map(|extent| {
             let at = extent.gaps.iter().position(|gap| gap.len() >= len)?;
             let offset = extent.gaps[at].start;
             extent.gaps[at].start += len;
@@ -59,8 +66,10 @@ impl Arena {
     }
 
     /// Removes a segment of which nothing is taken, and returns it with its size.
-    pub fn remove_unused(&mut self) -> Option<(SegmentId, usize)> {
-        let unused = |extent: &Extent| extent.gaps.first() == Some(&(0..extent.len));
+    pub fn remove_unused(&mut self, only_retired: bool) -> Option<(SegmentId, usize)> {
+        let unused = |extent: &Extent| {
+            (extent.is_retired || !only_retired) && extent.gaps.first() == Some(&(0..extent.len))
+        };
         let extent = self.0.remove(self.0.iter().rposition(unused)?);
         Some((extent.segment, extent.len))
     }
@@ -92,8 +101,8 @@ mod tests {
                 }
             }
             taken.into_iter().for_each(|place| arena.give(place));
-            prop_assert_eq!(arena.remove_unused(), Some((SegmentId(2), 60)));
-            prop_assert_eq!(arena.remove_unused(), Some((SegmentId(1), 100)));
+            prop_assert_eq!(arena.remove_unused(false), Some((SegmentId(2), 60)));
+            prop_assert_eq!(arena.remove_unused(false), Some((SegmentId(1), 100)));
         }
     }
 }

@@ -14,8 +14,10 @@ use ringfeed_protocol::spec::{
 };
 use ringfeed_protocol::status;
 
+use super::caches::Wish;
 use super::meter::Meter;
 use super::pool::Pool;
+use super::share::Kin;
 use super::stream::{MAX_DEATHS, Relay, Stream};
 use super::{Command, Core, WorkerId};
 use crate::access::User;
@@ -24,6 +26,9 @@ const MAX_JOB_NAME: usize = 256;
 
 /// A spec is parsed on the event loop, and then takes many times its size.
 const OTHERS_SPEC_BYTES: usize = 1 << 20;
+
+const NOT_SHARED: &str = "nothing is shared: give every python op a version, which says that other \
+                          jobs' functions do the same, and args that can be pickled";
 
 pub struct Trainer {
     pid: u32,
@@ -35,6 +40,7 @@ pub struct Trainer {
     /// Whether it would show how far its index is.
     pub watches: bool,
     pub meter: Meter,
+    pub numa_node: Option<u32>,
 }
 
 /// The stream that a trainer asked for.
@@ -57,6 +63,7 @@ impl Trainer {
         status::Trainer {
             id,
             feed: id,
+            numa_node: self.numa_node,
             stream: self.label().into(),
             pid: self.pid,
             rank: self.rank.index(),
@@ -131,7 +138,7 @@ fn locate(origin: Option<&Origin>, error: SpecError) -> Failure {
 
 impl Core {
     pub(super) fn attach(&mut self, id: StreamId, pid: u32, user: User, attach: Attach) {
-        let Attach { spec, rank, world_size, job } = attach;
+        let Attach { spec, rank, world_size, job, numa_node } = attach;
         let checked = Rank::new(rank, world_size).map_err(spec_failure).and_then(|rank| {
             if job.len() > MAX_JOB_NAME {
                 return Err(spec_failure(format!("job may have at most {MAX_JOB_NAME} bytes")));
@@ -141,7 +148,8 @@ impl Core {
         match checked {
             Ok((rank, wanted)) => {
                 let (watches, meter) = (false, Meter::new(self.now));
-                self.trainers.insert(id, Trainer { pid, user, rank, job, wanted, watches, meter });
+                let trainer = Trainer { pid, user, rank, job, wanted, watches, meter, numa_node };
+                self.trainers.insert(id, trainer);
             }
             Err(failure) => self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure))),
         }
@@ -366,7 +374,7 @@ impl Core {
         else {
             return Ok(());
         };
-        let Wanted { spec, text, index, .. } = wanted;
+        let Wanted { spec, text, index, label, .. } = wanted;
         let outline = self.readings.get(index).and_then(|reading| reading.outline.clone());
         let outline = outline.ok_or("it described a source that has no index")?;
         let others = self.readings.values().filter(|reading| {
@@ -375,6 +383,7 @@ impl Core {
         });
         let mut lens = others.filter_map(|reading| Some(reading.outline.as_ref()?.order.len()));
         let other_len = lens.find(|&len| len != outline.order.len());
+        let digests = outline.digests;
         let opened = result.and_then(|mut description| {
             description.warnings.extend(other_len.map(|len| {
                 format!(
@@ -389,7 +398,23 @@ impl Core {
             ))
         });
         match opened {
-            Ok((stream, description)) => {
+            Ok((stream, mut description)) => {
+                if spec.recipe.is_shared() {
+                    let kin = Kin::of(spec, *rank, digests, *user);
+                    description.warnings.extend(kin.is_none().then(|| NOT_SHARED.into()));
+                    self.companies.add(id, kin, *user, spec.is_waited_for);
+                }
+                if spec.recipe.cache_bytes() > 0 {
+                    let wish = Wish {
+                        stamp: digests.stamps.cache,
+                        writer: spec.recipe.crew().map_or(User::Owner, |_| *user),
+                        samples: description.len,
+                        bytes: spec.recipe.cache_bytes(),
+                        user: *user,
+                        label: label.clone(),
+                    };
+                    description.warnings.extend(self.caches.add(id, wish, &self.budget));
+                }
                 let attached =
                     ToTrainer::Attached { description, index: *index, spec: text.clone() };
                 self.commands.push(Command::ToTrainer(id, attached));
@@ -405,6 +430,7 @@ impl Core {
     /// Drops the last traces of a trainer that has no stream, or none any more.
     pub(super) fn forget(&mut self, id: StreamId) {
         self.pools.crews.remove(&id);
+        self.caches.remove(id, &mut self.budget, &mut self.commands);
         let Some(Wanted { index, .. }) = self.trainers.remove(&id).and_then(|gone| gone.wanted)
         else {
             return;

@@ -25,10 +25,11 @@ impl Core {
 
     /// Whether a tick could make a difference.
     pub fn needs_ticks(&self) -> bool {
-        self.debtors().next().is_some()
+        self.debtors().next().is_some() || self.companies_need_ticks()
     }
 
     pub(super) fn tick(&mut self) {
+        self.tick_companies();
         for (worker, limit) in self.debtors().collect::<Vec<_>>() {
             // The first tick may have come just after the task.
             let ticks = self.pools.with(worker).and_then(|pool| pool.tick(worker));

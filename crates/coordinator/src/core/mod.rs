@@ -3,10 +3,14 @@
 mod arena;
 mod attach;
 mod budget;
+mod caches;
+mod dispatch;
 mod hangs;
 mod meter;
 mod pool;
 mod relays;
+mod report;
+mod share;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -17,18 +21,20 @@ use std::time::Duration;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::message::{
-    Attach, Done, Ending, Failure, FromTrainer, FromWorker, IndexId, Ready, SegmentId, StreamId,
+    Attach, Ending, Failure, FromTrainer, FromWorker, IndexId, Ready, SegmentId, StreamId,
     ToTrainer, ToWorker,
 };
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::JobFile;
-use ringfeed_protocol::status::{self, Status};
 
 pub use crate::access::User;
 use attach::{Reading, Trainer};
 use budget::Budget;
+use caches::Caches;
+pub use caches::Chore as CacheChore;
 pub use hangs::TICK;
 use pool::Pools;
+use share::Companies;
 pub use stream::{Census, Fill, Forecast, Forecaster, Job, Ramp};
 use stream::{Context, Life, Relay, Stream};
 
@@ -49,6 +55,8 @@ pub enum Event {
         seat: u32,
         worker: WorkerId,
     },
+    /// It runs on the cores of this NUMA node alone.
+    Pinned(WorkerId, u32),
     FromWorker(WorkerId, FromWorker),
     /// A worker's `Indexed`, with what the index says of the plan.
     Indexed(WorkerId, IndexId, Result<Outline, Failure>),
@@ -94,6 +102,7 @@ pub enum Command {
     },
     Free(SegmentId),
     FreeIndex(IndexId),
+    Cache(SegmentId, CacheChore),
     /// Answer with `JobDone`.
     Run(Job),
     /// The peer broke the protocol. Answer with `WorkerEnded` or `TrainerLeft`.
@@ -111,6 +120,8 @@ pub struct Core {
     max_group: usize,
     budget: Budget,
     pools: Pools,
+    companies: Companies,
+    caches: Caches,
     samples_loaded: u64,
     readings: BTreeMap<IndexId, Reading>,
     readings_started: u64,
@@ -140,6 +151,8 @@ impl Core {
             max_group,
             budget: Budget::new(memory),
             pools: Pools::default(),
+            companies: Companies::default(),
+            caches: Caches::default(),
             samples_loaded: 0,
             readings: BTreeMap::new(),
             readings_started: 0,
@@ -159,6 +172,11 @@ impl Core {
         Core { roots, ..self }
     }
 
+    /// Whether a stream's ring is for several trainers, and the NUMA node on which it should lie.
+    pub fn ring_of(&self, id: StreamId) -> (bool, Option<u32>) {
+        (self.companies.has(id), self.trainers.get(&id).and_then(|trainer| trainer.numa_node))
+    }
+
     /// Replaces the named streams, for trainers that attach from now on.
     pub fn set_config(&mut self, config: Option<JobFile>) {
         self.config = config;
@@ -172,6 +190,7 @@ impl Core {
         let Some(event) = self.relay(event) else { return };
         match event {
             Event::WorkerStarted { worker, pid } => self.pools.shared.add(worker, pid),
+            Event::Pinned(worker, node) => self.pools.shared.pin(worker, node),
             Event::Hired { stream, worker, .. } => self.hire(stream, worker),
             Event::FromWorker(worker, message) => {
                 let heeded = match message {
@@ -187,6 +206,8 @@ impl Core {
                     FromWorker::Described(stream, result) => self.described(worker, stream, result),
                     FromWorker::Indexing(index, headway) => self.indexing(worker, index, headway),
                     FromWorker::Done(done) => self.done(worker, done),
+                    FromWorker::Cached(news) => self.cached(worker, news),
+                    FromWorker::Timed(stream, times) => return self.timed(worker, stream, times),
                     _ => Err("it spoke out of turn"),
                 };
                 self.judge(worker, heeded);
@@ -210,6 +231,9 @@ impl Core {
             Event::FromTrainer(id, FromTrainer::Watch) => {
                 self.trainers.entry(id).and_modify(|trainer| trainer.watches = true);
             }
+            Event::FromTrainer(id, message) if self.companies.has(id) => {
+                self.heed_member(id, message);
+            }
             Event::FromTrainer(id, message) => {
                 let heeded = self.with_stream(id, |stream, context| stream.heed(message, context));
                 if let Err(why) = heeded.unwrap_or(Err("it has no stream")) {
@@ -217,6 +241,7 @@ impl Core {
                 }
             }
             Event::TrainerLeft(id) => {
+                self.leave_company(id);
                 if self.with_stream(id, Stream::close).is_none() {
                     self.forget(id);
                 }
@@ -236,8 +261,11 @@ impl Core {
     pub fn advance(&mut self) -> std::vec::Drain<'_, Command> {
         self.ask_workers();
         loop {
+            self.settle_companies();
             while let Some(id) = self.touched.pop_first() {
                 let life = self.lend(id, Stream::advance);
+                self.hand_out(id);
+                self.settle_companies();
                 let life = life.or_else(|| self.lend_relay(id, Relay::advance));
                 if life == Some(Life::Busy) {
                     self.busy.insert(id);
@@ -246,13 +274,15 @@ impl Core {
                     self.streams.remove(&id);
                     self.relays.remove(&id);
                     self.forget(id);
-                    // Any of them may have been waiting for its memory.
-                    self.touched.extend(self.streams.keys().chain(self.relays.keys()));
+                    self.offer_memory();
                 } else if self.streams.contains_key(&id) {
                     self.hungry.insert(id);
                 }
             }
             while self.dispatch() {}
+            if self.caches.settle(&mut self.budget, &mut self.commands) {
+                self.offer_memory();
+            }
             if self.touched.is_empty() {
                 self.meter();
                 return self.commands.drain(..);
@@ -260,43 +290,14 @@ impl Core {
         }
     }
 
+    /// Any stream may have been waiting for what has been freed.
+    fn offer_memory(&mut self) {
+        self.touched.extend(self.streams.keys().chain(self.relays.keys()));
+    }
+
     /// Whether there is planning left for the next turn, which should therefore come at once.
     pub fn is_busy(&self) -> bool {
         !self.busy.is_empty()
-    }
-
-    /// Offers a task to the stream that has had the least of the workers' time. Returns false when
-    /// no worker is free or no stream is hungry.
-    fn dispatch(&mut self) -> bool {
-        if self.hungry.is_empty() {
-            return false;
-        }
-        let (shared, crews) = (self.pools.shared.free_worker(), &self.pools.crews);
-        let offers = self
-            .hungry
-            .iter()
-            .filter_map(|id| Some((*id, crews.get(id).map_or(shared, |crew| crew.free_worker())?)));
-        let used = |(id, _): &(StreamId, _)| self.streams.get(id).map(|stream| stream.used_nanos);
-        let Some((id, worker)) = offers.min_by_key(used) else { return false };
-        let clock = self.clock;
-        let next = self.lend(id, |stream, context| {
-            // Time spent idle is no credit, or a stream that wakes would shut the others out.
-            stream.used_nanos = stream.used_nanos.max(clock);
-            (stream.used_nanos, stream.next_task(context))
-        });
-        match next {
-            Some((used, stream::Next::Task(task, ticket))) => {
-                if Some(worker) == shared {
-                    self.clock = used;
-                }
-                self.open_on(worker, id);
-                self.pools.of(id).assign(worker, ticket);
-                self.commands.push(Command::ToWorker(worker, ToWorker::Load(task)));
-            }
-            Some((_, stream::Next::Changed)) => drop(self.touched.insert(id)),
-            Some((_, stream::Next::Nothing)) | None => drop(self.hungry.remove(&id)),
-        }
-        true
     }
 
     fn hire(&mut self, stream: StreamId, worker: WorkerId) {
@@ -311,22 +312,6 @@ impl Core {
             pool.distrust(worker);
             self.commands.push(Command::Kill(worker, why));
         }
-    }
-
-    fn done(&mut self, worker: WorkerId, done: Done) -> Result<(), &'static str> {
-        let ticket = self.pools.with(worker).and_then(|pool| pool.oldest_task(worker));
-        let ticket = ticket.ok_or("it answered a task that it has not")?;
-        let (id, nanos) = (ticket.stream, done.nanos);
-        // A bad answer leaves the task with the worker, whose memory it is until the worker ends.
-        let loaded =
-            self.with_stream(id, |stream, _| stream.done(ticket, done)).unwrap_or(Ok(0))?;
-        self.count(worker, loaded, nanos);
-        Ok(())
-    }
-
-    fn count(&mut self, worker: WorkerId, samples: usize, nanos: u64) {
-        self.samples_loaded += samples as u64;
-        self.pools.with(worker).into_iter().for_each(|pool| pool.finish(worker, samples, nanos));
     }
 
     fn with_stream<T>(
@@ -352,34 +337,5 @@ impl Core {
             max_group: self.max_group,
         };
         Some(act(stream, &mut context))
-    }
-
-    /// Everything in the status but what only the process itself knows.
-    pub fn status(&self) -> Status {
-        self.status_for(User::Owner)
-    }
-
-    /// The same, as `user` may see it: other users see only their own trainers.
-    pub fn status_for(&self, user: User) -> Status {
-        let seen = self.trainers.iter().filter(|(_, t)| user == User::Owner || t.user == user);
-        let trainers = seen.map(|(id, trainer)| {
-            let mut status = trainer.status(*id);
-            trainer.meter.report(&mut status, self.now);
-            self.streams.get(id).inspect(|stream| stream.report(&mut status));
-            self.relays.get(id).inspect(|relay| relay.report(&mut status));
-            status.workers = self.pools.crews.get(id).map(|crew| crew.status()).unwrap_or_default();
-            status
-        });
-        Status {
-            workers: self.pools.shared.status(),
-            memory: status::Memory {
-                budget_bytes: self.budget.total() as u64,
-                used_bytes: self.budget.used() as u64,
-            },
-            samples_loaded: self.samples_loaded,
-            trainers: trainers.collect(),
-            uptime_seconds: self.now.as_secs_f64(),
-            ..Status::default()
-        }
     }
 }

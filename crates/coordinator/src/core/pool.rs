@@ -50,6 +50,10 @@ impl Pools {
 #[derive(Default)]
 pub struct Pool {
     workers: BTreeMap<WorkerId, Worker>,
+    /// Those that have room for a task, by NUMA node and backlog.
+    free: BTreeSet<(Option<u32>, u64, WorkerId)>,
+    /// How many are pinned to each node.
+    nodes: BTreeMap<u32, usize>,
     /// The worker that got the latest task.
     latest: Option<WorkerId>,
     /// Questions that no worker has at present.
@@ -59,6 +63,7 @@ pub struct Pool {
 #[derive(Default)]
 struct Worker {
     pid: u32,
+    node: Option<u32>,
     /// It broke the protocol and is being killed: it gets nothing, and is not listened to.
     distrusted: bool,
     /// It hung and is being killed: it gets nothing, but what it still finishes counts.
@@ -78,6 +83,11 @@ impl Worker {
     fn is_fit(&self) -> bool {
         !self.distrusted && !self.condemned
     }
+
+    fn has_room(&self) -> bool {
+        let tasks = self.tasks.len();
+        self.is_fit() && (tasks < MIN_TASKS || (tasks < MAX_TASKS && self.backlog < BACKLOG_NANOS))
+    }
 }
 
 impl Pool {
@@ -87,6 +97,28 @@ impl Pool {
 
     pub fn add(&mut self, id: WorkerId, pid: u32) {
         self.workers.insert(id, Worker { pid, ..Worker::default() });
+        self.change(id, |_| {});
+    }
+
+    /// Every change to a worker's room goes through this.
+    fn change(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        self.free.remove(&(worker.node, worker.backlog, id));
+        change(worker);
+        if worker.has_room() {
+            self.free.insert((worker.node, worker.backlog, id));
+        }
+    }
+
+    pub fn pin(&mut self, id: WorkerId, node: u32) {
+        if self.workers.get(&id).is_some_and(|worker| worker.node.is_none()) {
+            self.change(id, |worker| worker.node = Some(node));
+            *self.nodes.entry(node).or_default() += 1;
+        }
+    }
+
+    pub fn has_node(&self, node: u32) -> bool {
+        self.nodes.get(&node).is_some_and(|&count| count > 0)
     }
 
     pub fn set_pid(&mut self, id: WorkerId, pid: u32) {
@@ -95,15 +127,18 @@ impl Pool {
 
     /// Returns what the worker left undone, oldest first.
     pub fn remove(&mut self, id: WorkerId) -> (VecDeque<Ticket>, Vec<Question>) {
-        self.workers.remove(&id).map(|worker| (worker.tasks, worker.questions)).unwrap_or_default()
+        self.condemn(id);
+        let Worker { node, tasks, questions, .. } = self.workers.remove(&id).unwrap_or_default();
+        node.and_then(|node| self.nodes.get_mut(&node)).into_iter().for_each(|count| *count -= 1);
+        (tasks, questions)
     }
 
     pub fn distrust(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| worker.distrusted = true);
+        self.change(id, |worker| worker.distrusted = true);
     }
 
     pub fn condemn(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| worker.condemned = true);
+        self.change(id, |worker| worker.condemned = true);
     }
 
     /// The workers that have a task, each with the stream of its oldest.
@@ -126,23 +161,25 @@ impl Pool {
         self.workers.get_mut(&id).filter(|worker| !worker.distrusted)
     }
 
-    /// The worker that should get the next task, if any has room for one.
-    pub fn free_worker(&self) -> Option<WorkerId> {
-        let has_room = |worker: &Worker| {
-            let tasks = worker.tasks.len();
-            worker.is_fit()
-                && (tasks < MIN_TASKS || (tasks < MAX_TASKS && worker.backlog < BACKLOG_NANOS))
+    /// The worker that should get the next task, on `node` or anywhere, if any has room for one.
+    pub fn free_worker(&self, node: Option<u32>) -> Option<WorkerId> {
+        let is_light = |worker: &Worker| {
+            worker.backlog < WAKE_NANOS
+                && worker.has_room()
+                && (node.is_none() || worker.node == node)
         };
-        let is_light = |worker: &Worker| has_room(worker) && worker.backlog < WAKE_NANOS;
+        let best =
+            |node| self.free.range((node, 0, WorkerId(0))..).next().filter(|it| it.0 == node);
         self.latest.filter(|id| self.workers.get(id).is_some_and(is_light)).or_else(|| {
-            let free = self.workers.iter().filter(|(_, worker)| has_room(worker));
-            free.min_by_key(|(_, worker)| worker.backlog).map(|(&id, _)| id)
+            let others = self.nodes.keys().filter(|_| node.is_none()).map(|&other| Some(other));
+            let bests = others.chain([node]).filter_map(best);
+            bests.min_by_key(|(_, backlog, _)| backlog).map(|&(.., id)| id)
         })
     }
 
     pub fn assign(&mut self, id: WorkerId, ticket: Ticket) {
         self.latest = Some(id);
-        self.workers.entry(id).and_modify(|worker| {
+        self.change(id, |worker| {
             worker.backlog += ticket.estimate;
             worker.tasks.push_back(ticket);
         });
@@ -154,7 +191,7 @@ impl Pool {
 
     /// Takes the oldest task from the worker, if it has one, and counts its work.
     pub fn finish(&mut self, id: WorkerId, samples: usize, nanos: u64) {
-        self.workers.entry(id).and_modify(|worker| {
+        self.change(id, |worker| {
             worker.backlog -= worker.tasks.pop_front().map_or(0, |ticket| ticket.estimate);
             worker.silent_ticks = 0;
             worker.samples_loaded += samples as u64;
@@ -199,7 +236,7 @@ impl Pool {
             pid: worker.pid,
             samples_loaded: worker.samples_loaded,
             busy_seconds: worker.busy_nanos as f64 / 1e9,
-            numa_node: None,
+            numa_node: worker.node,
         };
         // A trainer's own worker has no pid until it has spoken, and `kill 0` means something else.
         self.workers.values().filter(|worker| worker.pid != 0).map(status).collect()

@@ -1,18 +1,23 @@
 //! Carrying out the core's commands.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Delivery, Place, Ready, Reply, StreamId, ToTrainer, ToWorker};
+use ringfeed_protocol::message::{
+    Delivery, Place, Ready, Reply, SegmentId, StreamId, ToTrainer, ToWorker,
+};
 use ringfeed_protocol::printable;
 use ringfeed_protocol::progress::REPORT_EVERY;
+use ringfeed_shm::Shelf;
 
 use super::crews::Crew;
 use super::helpers::{Chore, Finished};
 use super::{Daemon, Token};
-use crate::core::{Command, Event, WorkerId};
+use crate::core::{CacheChore, Command, Event, WorkerId};
+use crate::limits::{Purpose, afford};
 
 impl Daemon {
     /// Advances the core until it is at rest. Each peer is woken once, however much it was sent.
@@ -73,12 +78,11 @@ impl Daemon {
                 self.tell_trainer(id, &ToTrainer::Ready(ready));
             }
             Command::Allocate { stream, segment, len } => {
-                self.helpers.give(Chore::Allocate { stream, segment, len });
+                let (is_shared, numa_node) = self.core.ring_of(stream);
+                self.helpers.give(Chore::Allocate { stream, segment, len, is_shared, numa_node });
             }
             Command::Free(id) => {
-                let workers = self.workers.peers();
-                self.unflushed
-                    .extend(workers.filter_map(|peer| peer.unshare(id, ToWorker::Forget)));
+                self.unshare_with_workers(id);
                 let trainers = self.trainers.values_mut();
                 self.unflushed
                     .extend(trainers.filter_map(|t| t.peer.unshare(id, ToTrainer::Forget)));
@@ -87,6 +91,7 @@ impl Daemon {
                 }
             }
             Command::FreeIndex(id) => drop(self.indexes.remove(&id)),
+            Command::Cache(id, chore) => self.tend_cache(id, chore),
             Command::Run(job) => {
                 let mut segments = BTreeMap::new();
                 for fill in &job.fills {
@@ -103,6 +108,32 @@ impl Daemon {
         }
     }
 
+    fn unshare_with_workers(&mut self, id: SegmentId) {
+        let workers = self.workers.peers();
+        self.unflushed.extend(workers.filter_map(|peer| peer.unshare(id, ToWorker::Forget)));
+    }
+
+    fn tend_cache(&mut self, id: SegmentId, chore: CacheChore) {
+        let caches = &mut self.workers.caches;
+        match chore {
+            CacheChore::Make(len) => {
+                match Shelf::make(len).and_then(|fd| afford(&fd, Purpose::Stream).map(|()| fd)) {
+                    Ok(fd) => drop(caches.insert(id, Arc::new(fd))),
+                    Err(error) => {
+                        tracing::warn!("going on without a cache: {}", LinkError::from(error))
+                    }
+                }
+            }
+            CacheChore::Evict(range) => {
+                caches.get(&id).inspect(|&fd| self.helpers.give(Chore::Evict(fd.clone(), range)));
+            }
+            CacheChore::Free => {
+                caches.remove(&id).into_iter().for_each(|fd| self.helpers.give(Chore::Close(fd)));
+                self.unshare_with_workers(id);
+            }
+        }
+    }
+
     fn write_header(&self, slot: &Place, header: &Header) {
         let room = header.columns.first().map_or(slot.len, |first| first.offset);
         // SAFETY: the header's room is in no task and no job, and the trainer has not been told yet.
@@ -113,14 +144,19 @@ impl Daemon {
     }
 
     fn tell_worker(&mut self, id: WorkerId, message: &ToWorker) {
+        let cache = match message {
+            ToWorker::Load(task) => task.cache.as_ref().map(|span| span.segment),
+            _ => None,
+        };
+        let cache = cache.and_then(|cache| Some((cache, self.workers.caches.get(&cache)?.clone())));
         let Some(peer) = self.workers.peer(id) else { return };
-        let mut fd = None;
+        cache.iter().for_each(|(cache, fd)| peer.share(*cache, || Some(fd), ToWorker::Cache));
+        let (mut fd, segments) = (None, &self.segments);
+        let mut share = |id| peer.share(id, || Some(&segments.get(&id)?.fd), ToWorker::Segment);
         match message {
-            ToWorker::Load(task) => peer.share(task.segment, &self.segments, ToWorker::Segment),
+            ToWorker::Load(task) => share(task.segment),
             ToWorker::Request { room: Some(room), .. }
-            | ToWorker::Room { room: Some(room), .. } => {
-                peer.share(room.segment, &self.segments, ToWorker::Segment);
-            }
+            | ToWorker::Room { room: Some(room), .. } => share(room.segment),
             ToWorker::Open(_, index, _) => fd = self.indexes.get(index),
             _ => {}
         }
@@ -132,6 +168,7 @@ impl Daemon {
     fn tell_trainer(&mut self, id: StreamId, message: &ToTrainer) {
         let Some(trainer) = self.trainers.get_mut(&id) else { return };
         let (pid, mut fd) = (trainer.pid, None);
+        let ring = |slot: &Place| Some(&self.segments.get(&slot.segment)?.for_trainers);
         let warn = |what: &str| tracing::warn!("trainer {pid}: {}", printable(what));
         match message {
             ToTrainer::Ready(Ready { epoch, skips, delivery, .. }) => {
@@ -140,14 +177,14 @@ impl Daemon {
                 }
                 match delivery {
                     Delivery::Batch { slot, .. } => {
-                        trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
+                        trainer.peer.share(slot.segment, || ring(slot), ToTrainer::Segment);
                     }
                     Delivery::Failed { failure, .. } => warn(&format!("epoch {epoch}: {failure}")),
                     Delivery::Nothing => {}
                 }
             }
             ToTrainer::Answer(_, Reply::Slot { slot, .. }) => {
-                trainer.peer.share(slot.segment, &self.segments, ToTrainer::Segment);
+                trainer.peer.share(slot.segment, || ring(slot), ToTrainer::Segment);
             }
             ToTrainer::Invited(_) => match Crew::new(id, &self.epoll) {
                 Ok((crew, link)) => (trainer.crew, fd) = (Some(crew), Some(link)),

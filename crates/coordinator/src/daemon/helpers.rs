@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,8 +11,9 @@ use crossbeam::channel::{Receiver, Sender, unbounded};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{SegmentId, StreamId};
-use ringfeed_shm::Segment;
+use ringfeed_shm::{Segment, Shelf};
 
+use super::workers::placement::on_node;
 use crate::core::Job;
 use crate::limits::{Purpose, afford};
 
@@ -19,6 +21,8 @@ use crate::limits::{Purpose, afford};
 #[derive(Clone)]
 pub struct Shared {
     pub fd: Arc<OwnedFd>,
+    /// What trainers get. If they share the ring, it is read-only.
+    pub for_trainers: Arc<OwnedFd>,
     pub memory: Arc<Segment>,
 }
 
@@ -27,8 +31,13 @@ pub enum Chore {
         stream: StreamId,
         segment: SegmentId,
         len: usize,
+        is_shared: bool,
+        numa_node: Option<u32>,
     },
     Free(Shared),
+    Evict(Arc<OwnedFd>, Range<usize>),
+    /// Closing the last descriptor of a large cache takes long.
+    Close(Arc<OwnedFd>),
     /// A job, and the segments that it names.
     Run(Job, BTreeMap<SegmentId, Shared>),
 }
@@ -80,16 +89,31 @@ impl AsFd for Helpers {
 
 fn work(chore: Chore) -> Option<Finished> {
     match chore {
-        Chore::Allocate { stream, segment, len } => {
-            let result = Segment::allocate(c"ringfeed-ring", len).and_then(|fd| {
-                afford(&fd, Purpose::Stream)?;
-                Ok(Shared { memory: Arc::new(Segment::map(&fd)?), fd: Arc::new(fd) })
-            });
+        Chore::Allocate { stream, segment, len, is_shared, numa_node } => {
+            let result =
+                on_node(numa_node, || Segment::allocate(c"ringfeed-ring", len)).and_then(|fd| {
+                    let fd = Arc::new(fd);
+                    let for_trainers =
+                        if is_shared { Segment::read_only(&fd)?.into() } else { fd.clone() };
+                    afford(&fd, Purpose::Stream)
+                        .and_then(|()| afford(&for_trainers, Purpose::Stream))?;
+                    Ok(Shared { memory: Arc::new(Segment::map(&fd)?), fd, for_trainers })
+                });
             let result = result.map_err(LinkError::from);
             Some(Finished::Allocated { stream, segment, result })
         }
         Chore::Free(shared) => {
             drop(shared);
+            None
+        }
+        Chore::Evict(cache, range) => {
+            if let Err(error) = Shelf::evict(cache, range) {
+                tracing::warn!("cannot free part of a cache: {error}");
+            }
+            None
+        }
+        Chore::Close(cache) => {
+            drop(cache);
             None
         }
         Chore::Run(Job { stream, batch, fills }, segments) => {

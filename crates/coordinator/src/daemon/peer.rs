@@ -1,6 +1,6 @@
 //! The coordinator's end of a link, to a worker or to a trainer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -13,7 +13,6 @@ use ringfeed_protocol::message::{MAX_REQUESTS, SegmentId};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Token;
-use super::helpers::Shared;
 
 /// Messages taken from one peer in one turn, so that a flood cannot starve the others. It is more
 /// than one read of the socket can hold.
@@ -98,14 +97,14 @@ impl<Out: Serialize, In: DeserializeOwned> Peer<Out, In> {
     }
 
     /// Sends the segment, unless the peer has it.
-    pub fn share(
+    pub fn share<'a>(
         &mut self,
         id: SegmentId,
-        segments: &BTreeMap<SegmentId, Shared>,
+        fd: impl FnOnce() -> Option<&'a Arc<OwnedFd>>,
         message: fn(SegmentId) -> Out,
     ) {
         if self.segments.insert(id) {
-            self.send(&message(id), segments.get(&id).map(|shared| &shared.fd));
+            self.send(&message(id), fd());
         }
     }
 

@@ -13,6 +13,7 @@ use ringfeed_shm::descriptor::pidfd;
 
 use super::crews::Crew;
 use super::peer::{MESSAGES_PER_TURN, Peer};
+use super::workers::placement::NODES;
 use super::{Daemon, Token};
 use crate::access::User;
 use crate::core::Event;
@@ -82,7 +83,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn attach(&mut self, id: StreamId, user: User, attach: Attach) -> Result<(), LinkError> {
+    fn attach(&mut self, id: StreamId, user: User, mut attach: Attach) -> Result<(), LinkError> {
         self.check_trainers(user).map_err(io::Error::other)?;
         let Some(trainer) = self.trainers.get_mut(&id) else { return Ok(()) };
         let pid = trainer.pid;
@@ -99,6 +100,7 @@ impl Daemon {
         trainer.peer.link.offer_rings(RING_BYTES, &ToTrainer::Welcome)?;
         trainer.attached = true;
         tracing::info!("trainer {pid} attached as rank {} of {}", attach.rank, attach.world_size);
+        attach.numa_node.take_if(|id| NODES.iter().all(|node| node.id != *id));
         self.core.handle(Event::Attach { stream: id, pid, user, attach });
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The worker processes: starting them, hearing them, and replacing those that end.
 
+pub mod placement;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -15,7 +17,7 @@ use nix::sys::epoll::Epoll;
 use nix::sys::signal::Signal;
 use ringfeed_protocol::cgroup::OomWatch;
 use ringfeed_protocol::link::LinkError;
-use ringfeed_protocol::message::{Ending, Failure, FromWorker, StreamId, ToWorker};
+use ringfeed_protocol::message::{Ending, Failure, FromWorker, SegmentId, StreamId, ToWorker};
 use ringfeed_protocol::outline::Outline;
 use ringfeed_shm::Blob;
 
@@ -56,6 +58,8 @@ pub struct Workers {
     tallies: BTreeMap<WorkerId, Tally>,
     /// Those that are being killed for hanging, and for how long they did.
     hung: BTreeMap<WorkerId, Duration>,
+    /// The files of the caches, which only workers use.
+    pub caches: BTreeMap<SegmentId, Arc<OwnedFd>>,
     oom: OomWatch,
     spawned: u64,
     failed_starts: usize,
@@ -65,6 +69,7 @@ pub struct Workers {
 struct Process {
     child: Child,
     started: bool,
+    numa_node: Option<u32>,
     /// Why the daemon killed it.
     fault: Option<String>,
 }
@@ -99,7 +104,7 @@ fn read_index(fd: &OwnedFd) -> Result<Outline, Failure> {
 
 impl Workers {
     pub fn new(command: Vec<OsString>, wanted: usize) -> Workers {
-        let (own, guests, peers, tallies, hung) = Default::default();
+        let (own, guests, peers, tallies, hung, caches) = Default::default();
         Workers {
             command,
             wanted,
@@ -108,6 +113,7 @@ impl Workers {
             peers,
             tallies,
             hung,
+            caches,
             oom: OomWatch::of(std::process::id()),
             spawned: 0,
             failed_starts: 0,
@@ -186,7 +192,8 @@ impl Workers {
         let taken: BTreeSet<_> = self.own.keys().map(|id| self.tallies[id].seat).collect();
         let seat = (0..).find(|seat| !taken.contains(seat)).unwrap_or_default();
         self.tallies.insert(id, Tally::own(child.id(), seat));
-        self.own.insert(id, Process { child, started: false, fault: None });
+        let numa_node = placement::pin_worker(child.id(), seat);
+        self.own.insert(id, Process { child, started: false, numa_node, fault: None });
         self.peers.insert(id, peer);
         Ok(())
     }
@@ -282,7 +289,9 @@ impl Daemon {
                         && !process.started =>
                 {
                     (process.started, self.workers.failed_starts) = (true, 0);
-                    Event::WorkerStarted { worker: id, pid: process.child.id() }
+                    self.core.handle(Event::WorkerStarted { worker: id, pid: process.child.id() });
+                    let Some(node) = process.numa_node else { continue };
+                    Event::Pinned(id, node)
                 }
                 FromWorker::Indexed(index, Ok(())) => {
                     let fd = peer.link.receiver.descriptor()?;

@@ -1,10 +1,12 @@
 //! The values that a list of ops makes, and the field names that point at them.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use ringfeed_array::{Field, FieldKind};
 use ringfeed_protocol::spec::{Entry, SpecError, Table};
 
+use super::cut::Cut;
 use super::image_run::ImageRun;
 use super::load_file::LoadFile;
 use super::op::{Effect, Op, Rate};
@@ -73,6 +75,10 @@ pub enum Work {
 pub struct Step {
     /// The names of its ops, joined by " + ".
     pub name: String,
+    /// Of the first in the list of ops.
+    pub position: usize,
+    /// What it has taken on a timed errand.
+    pub time: Duration,
     pub input: usize,
     pub others: Vec<usize>,
     pub output: usize,
@@ -94,6 +100,8 @@ pub struct Graph {
     pub steps: Vec<Step>,
     /// For the files that ops read.
     pub gate: Gate,
+    /// No work is fused across it.
+    pub cut: Option<Cut>,
     /// The name and the position of the op that is being added.
     op: (String, usize),
 }
@@ -105,12 +113,35 @@ impl Graph {
             fields: fields.iter().map(|field| field.name.clone()).zip(0..).collect(),
             steps: Vec::new(),
             gate,
+            cut: None,
             op: Default::default(),
         }
     }
 
     pub fn begin(&mut self, op: &str, position: usize) {
         self.op = (op.into(), position);
+    }
+
+    /// Puts the cut before the op at `position`, which is the next to be added.
+    pub fn cut_here(&mut self, position: usize) {
+        let mut values = Vec::from_iter(self.fields.iter().map(|(_, id)| *id));
+        values.sort_unstable();
+        values.dedup();
+        self.cut = Some(Cut { position, values });
+    }
+
+    /// Whether the cut parts two steps that could be fused.
+    pub fn is_cut_within_a_run(&self) -> bool {
+        let Some(Cut { position, values }) = &self.cut else { return false };
+        let images = self.steps.iter().filter(|step| matches!(step.work, Work::Image(_)));
+        let mut before =
+            images.clone().filter(|it| it.position < *position && values.contains(&it.output));
+        before.any(|step| images.clone().any(|next| next.input == step.output))
+    }
+
+    fn step(&self, input: usize, others: Vec<usize>, output: usize, work: Work) -> Step {
+        let ((name, position), time) = (self.op.clone(), Duration::ZERO);
+        Step { name, position, time, input, others, output, work }
     }
 
     /// The place in the list of the op that is being added.
@@ -173,15 +204,13 @@ impl Graph {
     ) -> Result<(), SpecError> {
         let output = self.values.len();
         self.values.push(result);
-        let (name, others) = (self.op.0.clone(), input.others.clone());
-        self.steps.push(Step { name, input: input.id, others, output, work });
+        self.steps.push(self.step(input.id, input.others.clone(), output, work));
         self.name(keys, Chosen { id: output, ..input })
     }
 
     /// Adds a step that drops the samples in which `input`'s first extent is out of `bounds`.
     pub fn filter(&mut self, input: &Chosen, bounds: RangeInclusive<usize>) {
-        let (name, work) = (self.op.0.clone(), Work::Filter(bounds));
-        self.steps.push(Step { name, input: input.id, others: Vec::new(), output: input.id, work });
+        self.steps.push(self.step(input.id, Vec::new(), input.id, Work::Filter(bounds)));
     }
 
     /// Gives `chosen`'s value the name in `output`, or else its own.
@@ -211,11 +240,14 @@ impl Graph {
         ops.find(|op| op.is_none_or(|op| matches!(op.effect(), Effect::Unknown)))??.rate()
     }
 
-    /// How many steps and fields need the value `id`.
+    /// How many steps and fields need the value `id`, and the cache if it does.
     pub fn uses(&self, id: usize) -> usize {
         let readers =
             self.steps.iter().filter(|step| step.input == id || step.others.contains(&id));
-        readers.count() + self.fields.iter().filter(|(_, value)| *value == id).count()
+        let cached = self.cut.iter().filter(|cut| cut.values.contains(&id));
+        readers.count()
+            + cached.count()
+            + self.fields.iter().filter(|(_, value)| *value == id).count()
     }
 
     /// Fuses each image step into the one that feeds it, if nothing else needs what lies between.

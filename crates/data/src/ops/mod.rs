@@ -9,6 +9,7 @@ mod chain;
 mod channels_first;
 mod convert;
 mod copy;
+pub mod cut;
 #[cfg(feature = "audio")]
 mod decode_audio;
 mod decode_image;
@@ -26,6 +27,7 @@ pub mod named;
 mod no_audio;
 mod normalize;
 mod op;
+mod program;
 pub mod python;
 mod random;
 mod random_crop;
@@ -43,6 +45,7 @@ use std::time::Duration;
 
 use chain::Chain;
 use graph::Graph;
+use program::Program;
 use ringfeed_protocol::spec::{Recipe, SpecError, Table};
 use ringfeed_source::{Field, Source};
 pub use trace::{Origin, Trace};
@@ -98,7 +101,7 @@ fn apply_some(
     source: Box<dyn Source>,
     positions: Range<usize>,
 ) -> Result<Box<dyn Source>, SpecError> {
-    if positions.is_empty() {
+    if positions.is_empty() && cut::position(recipe) != Some(positions.start) {
         return Ok(source);
     }
     Ok(Box::new(chain(recipe, source, positions)?))
@@ -132,18 +135,37 @@ fn chain(
     source: Box<dyn Source>,
     positions: Range<usize>,
 ) -> Result<Chain, SpecError> {
-    let graph = graph(recipe, source.fields(), positions)?;
-    Ok(Chain::new(source, graph.finish(), recipe.seed()))
+    let cut = cut::position(recipe).filter(|cut| (positions.start..=positions.end).contains(cut));
+    let program = |graph: Graph| Program::new(graph.finish(), &*source);
+    let parted = graph_with(recipe, source.fields(), positions.clone(), cut)?;
+    let fused = parted.is_cut_within_a_run().then(|| graph(recipe, source.fields(), positions));
+    let (parted, fused) = (program(parted), fused.transpose()?.map(program));
+    Ok(Chain::new(source, parted, fused, recipe.seed()))
 }
 
 fn graph(recipe: &Recipe, fields: &[Field], positions: Range<usize>) -> Result<Graph, SpecError> {
+    graph_with(recipe, fields, positions, None)
+}
+
+fn graph_with(
+    recipe: &Recipe,
+    fields: &[Field],
+    positions: Range<usize>,
+    cut: Option<usize>,
+) -> Result<Graph, SpecError> {
     let mut graph = Graph::new(fields, Gate::of(recipe));
-    for (position, entry) in positions.clone().zip(&recipe.ops().list()?[positions]) {
+    for (position, entry) in positions.clone().zip(&recipe.ops().list()?[positions.clone()]) {
+        if cut == Some(position) {
+            graph.cut_here(position);
+        }
         let keys = entry.table()?;
         let name = keys.require("op")?;
         let add = name.choice(OPS)?;
         graph.begin(name.str()?, position);
         add(&keys, &mut graph)?;
+    }
+    if cut == Some(positions.end) {
+        graph.cut_here(positions.end);
     }
     Ok(graph)
 }

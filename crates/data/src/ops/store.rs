@@ -1,9 +1,11 @@
-//! Where each value of a chain is written: the caller's rows, or scratch memory.
+//! Where each value of a chain is written: the caller's rows, or scratch memory. One from a cache
+//! is read where it lies.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use ringfeed_array::{Field, Shape, index};
-use ringfeed_source::{Rows, SampleError};
+use ringfeed_source::{Cache, Rows, SampleError};
 
 use crate::buffer::Buffer;
 
@@ -12,6 +14,14 @@ use crate::buffer::Buffer;
 struct Cell {
     bytes: Range<usize>,
     shape: Shape,
+}
+
+/// One sample's value in a record of a cache.
+pub struct Lent {
+    pub cache: Rc<dyn Cache>,
+    pub found: usize,
+    pub bytes: Range<usize>,
+    pub shape: Shape,
 }
 
 /// The place of one value, for the samples that are being loaded.
@@ -26,19 +36,23 @@ pub struct Store {
     /// The bytes that the cells take.
     pub used: usize,
     scratch: Buffer,
+    pub lent: Option<Lent>,
 }
 
 impl Store {
     pub fn new(field: Field, direct: Option<usize>) -> Store {
         let (fixed_bytes, fixed_shape) =
             (field.fixed_bytes(), field.fixed_shape().unwrap_or_default());
-        let (cells, used, scratch) = Default::default();
-        Store { field, fixed_bytes, direct, fixed_shape, cells, used, scratch }
+        let (cells, used, scratch, lent) = Default::default();
+        Store { field, fixed_bytes, direct, fixed_shape, cells, used, scratch, lent }
     }
 
     /// The bytes of `count` samples in scratch memory, and the shape of each. There are several
     /// only if the shape is fixed.
     pub fn get(&self, first: usize, count: usize) -> (&[u8], &[usize]) {
+        if let Some(Lent { cache, found, bytes, shape }) = &self.lent {
+            return (&cache.record(*found)[bytes.clone()], shape);
+        }
         match self.fixed_bytes {
             Some(size) => (&self.scratch.all()[first * size..][..count * size], &self.fixed_shape),
             None => {

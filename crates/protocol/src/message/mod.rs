@@ -13,7 +13,7 @@ pub use crew::{Ending, FromSponsor, MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_SEATS, 
 pub use trainer::{
     Attach, Delivery, FromTrainer, Lease, Progress, Ready, Skips, SpecText, ToTrainer,
 };
-pub use worker::{Done, FromWorker, Outcome, Target, Task, ToWorker};
+pub use worker::{CacheNews, CacheSpan, Done, FromWorker, Outcome, Target, Task, ToWorker};
 
 use crate::spec::SpecError;
 

@@ -44,6 +44,8 @@ pub struct Attach {
     pub world_size: u32,
     /// The ranks of one job share the reading of an index.
     pub job: String,
+    /// That of the trainer's GPU.
+    pub numa_node: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +73,7 @@ pub enum ToTrainer {
     /// The stream needs the trainer's own workers. Comes with their sponsor's socket. A relay has
     /// no recipe.
     Invited(Option<Box<Recipe>>),
-    /// Comes with the segment's descriptor, before any batch in it.
+    /// Comes with the segment's descriptor, before any batch in it. With `share`, that is read-only.
     Segment(SegmentId),
     /// No later batch is in this segment.
     Forget(SegmentId),
@@ -135,6 +137,16 @@ pub struct Ready {
     /// How many slots the ring has at present.
     pub slots: usize,
     pub delivery: Delivery,
+}
+
+impl Ready {
+    /// The epoch of the item after it, and the place in that.
+    pub fn next(&self) -> (u64, Progress) {
+        match self.ends_epoch {
+            true => (self.epoch.wrapping_add(1), Progress::default()),
+            false => (self.epoch, self.after),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

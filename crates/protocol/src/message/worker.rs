@@ -38,6 +38,8 @@ pub enum ToWorker {
     Room { room: Option<Place>, recall: bool },
     /// Answer with `Named`. Only `check` and `peek` ask this, of workers that they direct themselves.
     Name(StreamId, Vec<u64>),
+    /// Comes with a cache's descriptor, before any task that uses it. `Forget` ends it.
+    Cache(SegmentId),
 }
 
 /// A group of samples, and where to write them. The ranges are the worker's alone until it answers.
@@ -57,6 +59,36 @@ pub struct Task {
     /// Room for the rows of the other fields.
     pub heap: Range<usize>,
     pub target: Target,
+    pub cache: Option<CacheSpan>,
+    /// Whether to answer with `Timed` too.
+    pub is_timed: bool,
+}
+
+/// The part of a cache that a task may use: it reads no record that starts before `records`, and adds
+/// none that ends after.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheSpan {
+    pub segment: SegmentId,
+    pub records: Range<usize>,
+}
+
+impl CacheSpan {
+    /// The bytes before the first record, for a source of so many samples.
+    pub fn table_bytes(samples: u64) -> usize {
+        ringfeed_shm::Shelf::table_bytes(samples)
+    }
+}
+
+/// What a task made of its cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheNews {
+    pub segment: SegmentId,
+    /// Where the records end now.
+    pub end: usize,
+    /// The bytes that it added, or had no room for.
+    pub wanted: usize,
+    pub hits: u32,
+    pub misses: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +129,10 @@ pub enum FromWorker {
     Indexing(IndexId, Headway),
     /// What users call each of the samples; nothing if the stream is not open.
     Named(Vec<String>),
+    /// Before `Done`, for a task with a cache.
+    Cached(CacheNews),
+    /// After `Done`: each stage's name and its nanoseconds.
+    Timed(StreamId, Vec<(String, u64)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -43,6 +43,16 @@ pub struct Digests {
     pub files: u64,
     /// The part of `data` that is about the files that ops are made from.
     pub ops: u64,
+    pub stamps: Stamps,
+}
+
+/// Digests of the very files as they are now, for a spec that needs them. 0 tells nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamps {
+    /// For `share`: also of the selected samples, and of the user's functions.
+    pub share: u128,
+    /// For `cache`: also of the source's keys, and of the ops before the first random one.
+    pub cache: u128,
 }
 
 impl Outline {
@@ -75,9 +85,9 @@ pub fn write(
         &|out| lengths.iter().for_each(|table| table.write_layout(out)),
         &|out| lengths.iter().for_each(|table| table.write_tables(out)),
         &|out| {
-            out.extend(
-                [digests.data, digests.files, digests.ops].map(u64::to_le_bytes).as_flattened(),
-            )
+            let Digests { data, files, ops, stamps } = digests;
+            let words = [data.into(), files.into(), ops.into(), stamps.share, stamps.cache];
+            out.extend(words.map(u128::to_le_bytes).as_flattened())
         },
         &|out| out.extend_from_slice(source_index),
     ];
@@ -94,9 +104,10 @@ pub fn write(
 
 pub fn digests(blob: &Blob) -> Option<Digests> {
     let [.., digests, _] = sections(blob)?;
-    let words: [_; 3] = (**blob).as_ref()[digests].as_chunks().0.try_into().ok()?;
-    let [data, files, ops] = words.map(u64::from_le_bytes);
-    Some(Digests { data, files, ops })
+    let words: [_; 5] = (**blob).as_ref()[digests].as_chunks().0.try_into().ok()?;
+    let [data, files, ops, share, cache] = words.map(u128::from_le_bytes);
+    let [data, files, ops] = [data, files, ops].map(|word| word as u64);
+    Some(Digests { data, files, ops, stamps: Stamps { share, cache } })
 }
 
 /// The source's own part of an index blob.

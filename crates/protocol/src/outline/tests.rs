@@ -1,7 +1,8 @@
 use super::Extent::{Column, Fixed};
 use super::*;
 
-const DIGESTS: Digests = Digests { data: 7, files: 8, ops: 9 };
+const DIGESTS: Digests =
+    Digests { data: 7, files: 8, ops: 9, stamps: Stamps { share: 10, cache: 11 << 64 } };
 
 fn table() -> LengthTable {
     LengthTable {

@@ -22,6 +22,8 @@ pub struct Recipe {
     length_field: Value,
     seed: u64,
     shuffle_blocks: Option<u64>,
+    is_shared: bool,
+    cache_bytes: u64,
     /// Not a `PathBuf`, which serde writes only if it is UTF-8.
     base: OsString,
     roots: Option<Vec<OsString>>,
@@ -64,6 +66,13 @@ impl Recipe {
             }
             name.str()
         })?;
+        let cache_bytes = stream.or("cache", 0, |size| match size.size()? {
+            1.. if source["kind"] == "command" => Err(size.error(
+                "cannot go with a source of the kind \"command\", whose samples may differ in each \
+                 epoch",
+            )),
+            bytes => Ok(bytes),
+        })?;
         Ok(Recipe {
             source,
             ops: list("ops"),
@@ -72,6 +81,8 @@ impl Recipe {
             length_field: length_field.into(),
             seed: stream.or("seed", 0, |seed| seed.int(0..=u64::MAX))?,
             shuffle_blocks: super::stream::shuffle_blocks(stream)?,
+            is_shared: stream.or("share", false, Entry::bool)?,
+            cache_bytes,
             base: base.into(),
             roots: None,
         })
@@ -126,6 +137,20 @@ impl Recipe {
     /// 0 for a stream that is not shuffled; `None` if the source is to choose.
     pub fn shuffle_blocks(&self) -> Option<u64> {
         self.shuffle_blocks
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// 0 for a stream with no cache.
+    pub fn cache_bytes(&self) -> u64 {
+        self.cache_bytes
+    }
+
+    /// For comparing recipes whose files are known to be the same.
+    pub fn forget_base(&mut self) {
+        self.base.clear();
     }
 
     /// The absolute folder at which relative paths start.

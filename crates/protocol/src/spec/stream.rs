@@ -33,6 +33,9 @@ const KEYS: &[&str] = &[
     "hang_seconds",
     "on_error",
     "max_errors",
+    "share",
+    "on_lag",
+    "cache",
 ];
 
 /// A stream's spec, checked as far as is possible without opening its data.
@@ -53,6 +56,8 @@ pub struct StreamSpec {
     pub batch_last: bool,
     /// `format = "hf"`.
     pub hf: bool,
+    /// `on_lag = "wait"`.
+    pub is_waited_for: bool,
     fields: FieldKeys,
 }
 
@@ -88,6 +93,8 @@ impl StreamSpec {
             shard_by_rank: shard_by_rank(&stream, &rules)?,
             batch_last: batch::is_batch_last(&batch)?,
             hf: batch.or("format", false, |word| word.choice(&[("hf", true)]))?,
+            is_waited_for: stream
+                .or("on_lag", false, |word| word.choice(&[("detach", false), ("wait", true)]))?,
             rules,
             fields,
         })

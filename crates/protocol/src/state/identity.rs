@@ -12,7 +12,8 @@ use serde_json::{Map, Value};
 use crate::outline::Outline;
 
 /// Keys that do not change the batches, or only say where the data lies.
-const STREAM_IGNORED: &[&str] = &["prefetch", "hang_seconds", "on_error", "max_errors"];
+const STREAM_IGNORED: &[&str] =
+    &["prefetch", "hang_seconds", "on_error", "max_errors", "share", "on_lag", "cache"];
 const SOURCE_IGNORED: &[&str] = &[
     "path",
     "values",

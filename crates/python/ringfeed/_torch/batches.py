@@ -75,9 +75,10 @@ class Workers:
         context: Any,
         socket: str | PathLike[str] | None,
         rank: tuple[int, int] | None,
+        gpu: int | None,
     ) -> None:
         self.job, self.count, self.depth = worker.job, worker.count, depth
-        self.relay, link = _native.Relay.connect(depth, hang_seconds, rank, socket)
+        self.relay, link = _native.Relay.connect(depth, hang_seconds, rank, socket, gpu)
         self._crew = Crew(worker.count, worker, context)
         self._crew.serve(link)
         self.close = weakref.finalize(self, _close, self.relay, self._crew)

@@ -64,6 +64,7 @@ class Loop(_BaseDataLoaderIter):
             Workers,
             depth=(loader.prefetch_factor or 1) * loader.num_workers,
             hang_seconds=loader._options.hang_seconds,
+            gpu=self._device.index if self._device else None,
             context=loader.multiprocessing_context or _chosen_context(),
             socket=loader._options.socket,
             rank=(job.dealer.rank, job.dealer.world_size) if job.dealer else None,

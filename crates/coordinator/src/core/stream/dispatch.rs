@@ -74,12 +74,27 @@ impl Stream {
             load.todo.push(Part { rows: part.rows.end..rest.rows.end, heap: None, ..rest });
         }
         load.running += 1;
+        let (serial, is_timed) = (load.serial, self.stages.is_due(self.totals.load_nanos));
         let (stream, epoch, estimate) = (self.id, load.epoch, self.cost.nanos(samples.len()));
-        self.used_nanos = self.used_nanos.saturating_add(estimate);
+        self.used_nanos = self.used_nanos.saturating_add(self.charge(estimate));
         let expected = self.scout.take(cx.workers);
-        let task =
-            Task { stream, epoch, samples, occurrences, expected, segment, columns, heap, target };
-        Next::Task(task, Ticket { stream, estimate, load: load.serial, part, room, may_skip })
+        let task = Task {
+            stream,
+            epoch,
+            samples,
+            occurrences,
+            expected,
+            segment,
+            columns,
+            heap,
+            target,
+            cache: None,
+            is_timed,
+        };
+        Next::Task(
+            task,
+            Ticket { stream, estimate, pass: None, load: serial, part, room, may_skip },
+        )
     }
 
     /// Room in the sample ring for `part`. A ring that has none grows by a whole load at least, as
@@ -185,7 +200,8 @@ impl Stream {
             self.first_with_work = 0;
         }
         self.cost.saw_time(count, nanos);
-        self.used_nanos = self.used_nanos.saturating_add(nanos).saturating_sub(ticket.estimate);
+        let (spent, estimate) = (self.charge(nanos), self.charge(ticket.estimate));
+        self.used_nanos = self.used_nanos.saturating_add(spent).saturating_sub(estimate);
         self.totals.load_nanos = self.totals.load_nanos.saturating_add(nanos);
         self.totals.samples_loaded += loaded as u64;
         Ok(loaded)

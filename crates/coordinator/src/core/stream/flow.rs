@@ -82,7 +82,11 @@ impl Stream {
             self.unplaced.is_none() && (self.path == Path::ByWindow || self.loads.is_empty());
         // Leases never block the trainer that holds them: it gets a slot beyond the ring's depth.
         let limit = if is_next && self.is_starved() { 2 * MAX_PREFETCH } else { self.depth(cx) };
-        if self.slots.in_use() >= limit || (self.unplaced.is_some() && self.path != Path::ByBatch) {
+        let is_full = match &self.paced {
+            Some(paced) => self.slots.filling() + paced.outbox.len() >= paced.pace.room,
+            None => self.slots.in_use() >= limit,
+        };
+        if is_full || (self.unplaced.is_some() && self.path != Path::ByBatch) {
             return false;
         }
         let Some(planned) = self.planner.pop(fuel) else {
@@ -121,7 +125,10 @@ impl Stream {
     }
 
     fn read_ahead(&mut self, cx: &Context<'_>) -> bool {
-        if self.path != Path::ByWindow || self.loads.len() >= self.loads_ahead(cx) {
+        if self.path != Path::ByWindow
+            || self.loads.len() >= self.loads_ahead(cx)
+            || self.is_asleep()
+        {
             return false;
         }
         let Some((epoch, picks)) = self.planner.next_window() else { return false };
@@ -353,9 +360,7 @@ impl Stream {
         self.totals.dropped += dropped;
         self.faults.count(&skips, &delivery);
         self.rings.relax();
-        let slot_len = self.slot_size.usual().max(1);
-        let per_batch = slot_len * if self.path == Path::Planned { 1 } else { 2 };
-        let slots = (self.rings.share(slot_len, cx) / per_batch).clamp(1, self.depth(cx));
+        let (slots, _) = self.ring_size(cx);
         self.ring_slots = slots;
         let ready = Ready {
             lease,
@@ -368,7 +373,10 @@ impl Stream {
             slots,
             delivery,
         };
-        cx.commands.push(Command::Publish(self.id, ready, header));
+        match &mut self.paced {
+            Some(paced) => paced.outbox.push((ready, header)),
+            None => cx.commands.push(Command::Publish(self.id, ready, header)),
+        }
         true
     }
 }

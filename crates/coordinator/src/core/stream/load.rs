@@ -10,6 +10,7 @@ use ringfeed_protocol::message::{Failure, Place, StreamId};
 use super::batch::Batch;
 use super::fault::Fault;
 use super::layout::{Held, Piece};
+use crate::core::caches::Pass;
 
 pub struct Load {
     pub serial: u64,
@@ -55,6 +56,8 @@ pub struct Ticket {
     pub stream: StreamId,
     /// How long it should take, in nanoseconds.
     pub estimate: u64,
+    /// Keeps its span of a cache from being freed.
+    pub pass: Option<Pass>,
     pub(super) load: u64,
     pub(super) part: Part,
     /// Its place in the sample ring, on the windowed path.

@@ -9,18 +9,20 @@ mod flow;
 mod forecast;
 mod layout;
 mod load;
+mod pace;
 mod planner;
 mod relay;
 mod rings;
 mod scout;
 mod slots;
+mod stages;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use ringfeed_plan::{Dropped, Rank};
 use ringfeed_protocol::message::{
-    Description, Failure, FromTrainer, Progress, SegmentId, StreamId,
+    Description, Failure, FromTrainer, Lease, Progress, SegmentId, StreamId,
 };
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::planning::{Planning, Sight};
@@ -40,11 +42,14 @@ use layout::Layout;
 pub use layout::{Fill, Job, Ramp};
 use load::Load;
 pub use load::Ticket;
+pub use pace::Pace;
+use pace::Paced;
 use planner::{Planner, Yield};
 pub use relay::Relay;
 use rings::{Ring, Rings};
 use scout::Scout;
 use slots::Slots;
+use stages::Stages;
 
 /// What a stream may use of the rest of the core.
 pub struct Context<'a> {
@@ -122,10 +127,13 @@ pub struct Stream {
     published: u64,
     /// How many of the published batches the trainer had seen when it last ran out.
     seen: u64,
+    /// Set if it is shared.
+    paced: Option<Paced>,
     closed: bool,
     /// The workers' time that it has had, for fair shares; tasks under way count at their estimate.
     pub used_nanos: u64,
     totals: Totals,
+    stages: Stages,
     faults: Faults,
 }
 
@@ -219,21 +227,18 @@ impl Stream {
             seeks: 0,
             published: 0,
             seen: 0,
+            paced: spec.recipe.is_shared().then(Paced::default),
             closed: false,
             used_nanos: 0,
             totals: Totals::default(),
+            stages: Stages::default(),
             faults: Faults::default(),
         })
     }
 
     pub fn heed(&mut self, message: FromTrainer, cx: &mut Context<'_>) -> Result<(), &'static str> {
         match message {
-            FromTrainer::Release(lease) => {
-                if let Some(place) = self.slots.release(lease)? {
-                    self.rings.give(Ring::Slots, place);
-                    self.rings.shrink_to_share(self.slot_size.usual(), cx);
-                }
-            }
+            FromTrainer::Release(lease) => self.release(lease, cx)?,
             FromTrainer::Seek { from, .. } if !from.mark.is_in_range() => {
                 return Err("it asked for a position that is out of range");
             }
@@ -244,6 +249,14 @@ impl Stream {
             FromTrainer::Waiting { seen } => self.seen = seen,
             FromTrainer::Request { .. } => return Err("it made a request of a stream with a spec"),
             _ => return Err("it attached twice"),
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, lease: Lease, cx: &mut Context<'_>) -> Result<(), &'static str> {
+        if let Some(place) = self.slots.release(lease)? {
+            self.rings.give(Ring::Slots, place);
+            self.rings.shrink_to_share(self.slot_size.usual(), cx);
         }
         Ok(())
     }
@@ -260,6 +273,12 @@ impl Stream {
         self.abandoned_batches.extend(self.finishing.drain(..).chain(self.unplaced.take()));
         self.planner.seek(epoch, from);
         self.scout.reset();
+        self.paced.iter_mut().for_each(|paced| *paced = Paced::default());
+        self.rings.is_stuck = false;
+    }
+
+    pub fn timed(&mut self, times: Vec<(String, u64)>) {
+        self.stages.told(times, self.totals.load_nanos);
     }
 
     pub fn grown(&mut self, segment: SegmentId, result: Result<(), String>, cx: &mut Context<'_>) {
@@ -287,10 +306,21 @@ impl Stream {
         self.abandoned.len() + self.abandoned_batches.len() < before
     }
 
+    /// Whether its trainer has next to nothing in hand.
+    pub fn is_behind(&self) -> bool {
+        self.slots.handed() <= 1 || self.seen == self.published
+    }
+
     /// Does all that can be done without a worker.
     pub fn advance(&mut self, cx: &mut Context<'_>) -> Life {
         if !self.closed {
-            return self.flow(cx);
+            let life = self.flow(cx);
+            if self.is_asleep() {
+                self.rings.trim_all(cx);
+            } else if self.paced.is_some() {
+                self.rings.free_retired(cx);
+            }
+            return life;
         }
         self.reap();
         if !self.abandoned.is_empty() || !self.abandoned_batches.is_empty() {
@@ -299,9 +329,9 @@ impl Stream {
         wind_up(&mut self.rings, &self.slots, cx)
     }
 
-    pub fn report(&self, status: &mut status::Trainer) {
-        let Totals { samples_loaded, load_nanos, collate_nanos, elements, padding, dropped } =
-            self.totals;
+    /// The part of the status that is about the batches, for a trainer that reads this stream.
+    pub fn report_batches(&self, status: &mut status::Trainer) {
+        let Totals { elements, padding, dropped, .. } = self.totals;
         let loading = self.loads.front().and_then(|load| load.batch.as_ref());
         let next = match self.path {
             Path::Planned => self.finishing.front().or(loading).or(self.unplaced.as_ref()),
@@ -311,12 +341,17 @@ impl Stream {
         (status.epoch, status.step) =
             next.map_or((self.planner.epoch, self.planner.step), |next| (next.epoch, next.step));
         (status.slots, status.slots_ready) = (self.ring_slots, self.slots.handed());
-        status.slots_filling = self.slots.in_use() - status.slots_ready;
-        status.used_bytes = self.rings.bytes() as u64;
-        (status.samples_loaded, status.dropped_by) = (samples_loaded, dropped);
+        (status.slots_filling, status.dropped_by) = (self.slots.filling(), dropped);
         status.failed = self.faults.samples;
         status.failed_keys = self.faults.latest.iter().cloned().collect();
         status.padding_share = padding as f64 / elements.max(1) as f64;
+    }
+
+    /// The part that is about what it has cost, for the trainer that brought it.
+    pub fn report_costs(&self, status: &mut status::Trainer) {
+        let Totals { samples_loaded, load_nanos, collate_nanos, .. } = self.totals;
+        (status.used_bytes, status.samples_loaded) = (self.rings.bytes() as u64, samples_loaded);
+        status.stages = self.stages.status();
         status.load_seconds = load_nanos as f64 / 1e9;
         status.collate_seconds = collate_nanos as f64 / 1e9;
     }

@@ -73,6 +73,10 @@ pub struct Rings {
     pressure: Pressure,
     /// In both rings, made or not.
     bytes: usize,
+    /// Of a shared stream: as in its pace, and whether a batch waits for memory that is lent.
+    pub lodgers: usize,
+    pub is_lent: bool,
+    pub is_stuck: bool,
 }
 
 impl Rings {
@@ -87,6 +91,9 @@ impl Rings {
             refusal,
             pressure: Pressure::None,
             bytes: 0,
+            lodgers: 0,
+            is_lent: false,
+            is_stuck: false,
         }
     }
 
@@ -95,7 +102,12 @@ impl Rings {
     }
 
     pub fn share(&self, batch: usize, cx: &Context<'_>) -> usize {
-        cx.budget.share(self.bytes, batch, self.world_size)
+        cx.budget.share(self.bytes, batch, self.world_size, 1)
+    }
+
+    /// The same, with the shares of the trainers that have kept some of its slots.
+    fn allowance(&self, batch: usize, cx: &Context<'_>) -> usize {
+        cx.budget.share(self.bytes, batch, self.world_size, 1 + self.lodgers)
     }
 
     pub fn is_growing(&self) -> bool {
@@ -123,6 +135,7 @@ impl Rings {
         cx: &mut Context<'_>,
     ) -> Result<Place, Denied> {
         self.take_back();
+        self.is_stuck &= !awaited;
         if let Some(place) = self.arenas[ring as usize].take(len) {
             return Ok(place);
         }
@@ -133,9 +146,9 @@ impl Rings {
             return Err(Denied::System(why));
         }
         // Whatever is unused is too small.
-        while self.trim(ring, cx) {}
+        while self.trim(ring, false, cx) {}
         let least = len.next_multiple_of(PAGE);
-        let spare = self.share(batch, cx).saturating_sub(self.bytes);
+        let spare = self.allowance(batch, cx).saturating_sub(self.bytes);
         let size = if least <= spare && !self.is_tight() {
             // One held batch keeps its whole segment.
             let small = SMALL_RING.min(cx.budget.total() / 16);
@@ -146,15 +159,20 @@ impl Rings {
             if least > cx.budget.free() {
                 self.trim_all(cx);
             }
-            if least > cx.budget.free() {
-                let others = cx.budget.used() - self.bytes;
-                let may_change = cx.budget.closing > 0 || self.is_growing();
+            if least > cx.budget.available() {
+                let others = cx.budget.used() - cx.budget.cached - self.bytes;
+                let may_change = cx.budget.closing > 0 || self.is_growing() || self.is_lent;
+                self.is_stuck = self.is_lent;
                 return Err(if may_change { Denied::Wait } else { Denied::OverBudget { others } });
             }
             least
         } else {
             return Err(Denied::Wait);
         };
+        if size > cx.budget.free() {
+            cx.budget.wanted = cx.budget.wanted.max(size - cx.budget.free());
+            return Err(Denied::Wait);
+        }
         let segment = cx.budget.spend(size);
         self.bytes += size;
         self.growing[ring as usize] = Some((segment, size));
@@ -180,10 +198,20 @@ impl Rings {
         self.arenas[ring as usize].give(place);
     }
 
+    pub fn retire(&mut self, ring: Ring, segment: SegmentId) {
+        self.arenas[ring as usize].retire(segment);
+    }
+
+    pub fn free_retired(&mut self, cx: &mut Context<'_>) {
+        while self.trim(Ring::Slots, true, cx) {}
+    }
+
     /// Frees one unused segment, if there is one.
-    fn trim(&mut self, ring: Ring, cx: &mut Context<'_>) -> bool {
+    fn trim(&mut self, ring: Ring, only_retired: bool, cx: &mut Context<'_>) -> bool {
         self.take_back();
-        let Some((segment, len)) = self.arenas[ring as usize].remove_unused() else { return false };
+        let Some((segment, len)) = self.arenas[ring as usize].remove_unused(only_retired) else {
+            return false;
+        };
         self.bytes -= len;
         cx.budget.refund(len);
         cx.commands.push(Command::Free(segment));
@@ -191,7 +219,7 @@ impl Rings {
     }
 
     pub fn trim_all(&mut self, cx: &mut Context<'_>) {
-        while self.trim(Ring::Slots, cx) || self.trim(Ring::Samples, cx) {}
+        while self.trim(Ring::Slots, false, cx) || self.trim(Ring::Samples, false, cx) {}
     }
 
     /// Shortens the prefetch if other streams have come since it was built. The last segment of a
@@ -199,10 +227,10 @@ impl Rings {
     pub fn shrink_to_share(&mut self, batch: usize, cx: &mut Context<'_>) {
         for ring in [Ring::Slots, Ring::Samples] {
             if self.arenas[ring as usize].segments() > 1
-                && self.bytes > self.share(batch, cx)
+                && self.bytes > self.allowance(batch, cx)
                 && cx.budget.streams > 1
             {
-                self.trim(ring, cx);
+                self.trim(ring, false, cx);
             }
         }
     }

@@ -6,6 +6,7 @@ use ringfeed_protocol::message::{Lease, Place, SlotId};
 pub struct Slots {
     table: Vec<(u64, State)>,
     free: Vec<SlotId>,
+    handed: usize,
 }
 
 enum State {
@@ -21,7 +22,11 @@ impl Slots {
     }
 
     pub fn handed(&self) -> usize {
-        self.table.iter().filter(|(_, state)| matches!(state, State::Handed(_))).count()
+        self.handed
+    }
+
+    pub fn filling(&self) -> usize {
+        self.in_use() - self.handed
     }
 
     pub fn reserve(&mut self) -> Lease {
@@ -42,6 +47,7 @@ impl Slots {
 
     pub fn hand_over(&mut self, lease: Lease, place: Option<Place>) {
         self.table[lease.slot.0 as usize].1 = State::Handed(place);
+        self.handed += 1;
     }
 
     /// Frees a slot on the trainer's word, and returns its place.
@@ -49,6 +55,7 @@ impl Slots {
         match self.table.get(lease.slot.0 as usize) {
             Some(&(generation, State::Handed(place))) if generation == lease.generation => {
                 self.cancel(lease);
+                self.handed -= 1;
                 Ok(place)
             }
             _ => Err("it released a slot that it does not hold"),

@@ -108,7 +108,7 @@ fn an_epoch_that_leaves_windows_unread_ends_under_any_budget() {
 fn a_relayed_answer_that_fits_only_at_its_exact_size_gets_room() {
     let (mut world, stream, worker) = (World::new(0, 16 * 4096), StreamId(0), WorkerId(0));
     let spec = SpecText::Relay { depth: 1, hang_limit: Duration::MAX };
-    let attach = Attach { spec, rank: 0, world_size: 1, job: String::new() };
+    let attach = Attach { spec, rank: 0, world_size: 1, job: String::new(), numa_node: None };
     world.workers.insert(worker, [].into());
     world.tell(Event::Attach { stream, pid: 0, user: User::Owner, attach });
     world.tell(Event::Hired { stream, seat: 0, worker });

@@ -19,7 +19,7 @@ fn progress_goes_to_one_watching_rank_and_only_from_the_worker_that_was_asked() 
     for rank in 0..3 {
         let text = json!({ "source": 0, "batch": { "size": 1 } }).to_string();
         let spec = SpecText::Json { text, base: "/".into() };
-        let attach = Attach { spec, rank, world_size: 3, job: String::new() };
+        let attach = Attach { spec, rank, world_size: 3, job: String::new(), numa_node: None };
         let stream = StreamId(rank.into());
         core.handle(Event::Attach { stream, pid: 0, user: User::Owner, attach });
     }

@@ -99,7 +99,7 @@ impl World {
         self.trainers.insert(stream, Seen::default());
         spec["source"] = stream.0.into();
         let spec = SpecText::Json { text: spec.to_string(), base: "/".into() };
-        let attach = Attach { spec, rank: 0, world_size: 1, job: String::new() };
+        let attach = Attach { spec, rank: 0, world_size: 1, job: String::new(), numa_node: None };
         self.tell(Event::Attach { stream, pid: 0, user: crate::access::User::Owner, attach });
         stream
     }
@@ -127,7 +127,7 @@ impl World {
                 }
                 Command::Kill(_, why) | Command::CutOff(_, why) => self.cut_off.push(why),
                 Command::Hung(..) => self.cut_off.push("it hung"),
-                Command::ToTrainer(..) | Command::FreeIndex(_) => {}
+                Command::ToTrainer(..) | Command::FreeIndex(_) | Command::Cache(..) => {}
             }
         }
         self.check_memory();

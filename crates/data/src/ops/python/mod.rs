@@ -51,7 +51,7 @@ pub fn index(recipe: &Recipe) -> Result<Vec<u8>, SpecError> {
         && recipe.length_field().is_none()
         && ops.iter().all(|op| op.is_deterministic && op.has_version);
     // Before any call, which may change what a function holds.
-    let name = is_measured.then(|| cache_name(python, recipe, &ops));
+    let name = is_measured.then(|| cache_name(recipe, &ops));
     let mut found = Found::default();
     let source =
         stack(recipe, sources::open(recipe, own.clone())?, &[], |function, key, later| {
@@ -146,17 +146,21 @@ fn refuse_random(recipe: &Recipe, ops: &[Keys<'_>]) -> Result<(), String> {
 }
 
 /// The ops as far as they decide the samples, or why that cannot be told.
-fn cache_name(
-    python: &dyn Interpreter,
-    recipe: &Recipe,
-    ops: &[Keys<'_>],
-) -> Result<String, String> {
+fn cache_name(recipe: &Recipe, ops: &[Keys<'_>]) -> Result<String, String> {
     let mut all = recipe.ops().value.clone();
     for &Keys { position, .. } in ops {
-        let digest =
-            python.fingerprint(position).map_err(|why| format!("in ops[{position}], {why}"))?;
-        all[position]["fn"] = digest.into();
-        all[position].as_object_mut().map(|keys| keys.shift_remove("workers"));
+        all[position] = named(&all[position], position)?;
     }
     Ok(all.to_string())
+}
+
+/// The same of one `python` op: its function's digest stands in for its name.
+pub(crate) fn named(op: &serde_json::Value, position: usize) -> Result<serde_json::Value, String> {
+    let python = hook::installed().ok_or("there is no interpreter")?;
+    let digest =
+        python.fingerprint(position).map_err(|why| format!("in ops[{position}], {why}"))?;
+    let mut op = op.clone();
+    op["fn"] = digest.into();
+    op.as_object_mut().map(|keys| keys.shift_remove("workers"));
+    Ok(op)
 }

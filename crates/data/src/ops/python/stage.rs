@@ -1,11 +1,12 @@
 //! A source whose samples pass through a Python function, one at a time.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use ringfeed_array::{Field, FieldKind};
 use ringfeed_plan::Pick;
 use ringfeed_protocol::spec::{Entry, SpecError};
-use ringfeed_source::{Lookahead, Rows, SampleError, Source};
+use ringfeed_source::{Errand, Lookahead, Rows, SampleError, Source};
 
 use super::hook::{Call, Interpreter};
 use super::keys::Keys;
@@ -29,6 +30,8 @@ pub struct Function {
     output: Option<String>,
     /// The names of the nested fields that it returns; until those are found, of those that it gets.
     nested: Vec<String>,
+    /// On a timed errand, what the source has taken.
+    source_time: Option<Duration>,
 }
 
 fn nested(fields: &[Field]) -> Vec<String> {
@@ -66,6 +69,7 @@ impl Function {
             input,
             output: output.map(String::from),
             nested: nested(given),
+            source_time: None,
             source,
         })
     }
@@ -115,7 +119,9 @@ impl Function {
         let (part, mut skipped) = (Part { rows: None, first: 0, count: 1 }, [false]);
         let mut rows = SourceRows { stores: &mut self.stores, part, skipped: &mut skipped };
         self.source.set_occurrences(&[pick.occurrence]);
+        let start = self.source_time.map(|_| Instant::now());
         self.source.get_into(&[pick.sample], &mut rows)?;
+        self.source_time = self.source_time.zip(start).map(|(time, start)| time + start.elapsed());
         Ok(!skipped[0])
     }
 }
@@ -224,6 +230,18 @@ impl Source for Stage {
 
     fn set_occurrences(&mut self, occurrences: &[u64]) {
         occurrences.clone_into(&mut self.occurrences);
+    }
+
+    fn set_errand(&mut self, errand: &Errand) {
+        self.function.source_time = errand.is_timed.then_some(Duration::ZERO);
+        self.function.source.set_errand(errand);
+    }
+
+    fn stages(&mut self, total: Duration) -> Vec<(String, Duration)> {
+        let before = self.function.source_time.unwrap_or_default();
+        let mut stages = self.function.source.stages(before);
+        stages.push(("python".into(), total.saturating_sub(before)));
+        stages
     }
 
     fn filters(&self) -> bool {

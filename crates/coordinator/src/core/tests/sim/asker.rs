@@ -66,8 +66,10 @@ impl Asker {
         let Some(own) = &mut self.connection else {
             let spec =
                 SpecText::Relay { depth: self.depth, hang_limit: Duration::from_millis(400) };
-            let id =
-                node.connect(Attach { spec, rank: 0, world_size: 1, job: String::new() }, None);
+            let id = node.connect(
+                Attach { spec, rank: 0, world_size: 1, job: String::new(), numa_node: None },
+                None,
+            );
             let (requests, open, early, held, seen, told) = Default::default();
             self.connection = Some(Connection { id, requests, open, early, held, seen, told });
             return true;

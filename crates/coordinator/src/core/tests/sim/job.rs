@@ -29,6 +29,7 @@ pub struct Entry {
 
 #[derive(Debug)]
 pub struct Job {
+    pub id: usize,
     pub source: usize,
     spec: Value,
     pub world_size: u32,
@@ -95,10 +96,22 @@ impl Job {
             "prefetch": (!chance.one_in(12)).then(|| chance.within(1..=5)),
             "hang_seconds": chance.pick(&[0.2, 1.0]),
             "on_error": chance.pick(&["fail", "skip"]),
+            "share": chance.one_in(2),
+            "on_lag": chance.pick(&["detach", "detach", "wait"]),
+            "cache": chance.pick(&[0, 0, 40_000, 1 << 30]),
             "batch": batch,
         });
         let world_size = chance.pick(&[1, 1, 2, 3]);
-        Job { source: at, spec, world_size, origin: Position::default(), past: Vec::new() }
+        Job { id: at, source: at, spec, world_size, origin: Position::default(), past: Vec::new() }
+    }
+
+    /// Another job with the same spec.
+    pub fn twin(&self, id: usize) -> Job {
+        Job { id, spec: self.spec.clone(), past: Vec::new(), ..*self }
+    }
+
+    pub fn shares(&self) -> bool {
+        self.spec["share"] == true
     }
 
     pub fn skips(&self) -> bool {
@@ -116,7 +129,7 @@ impl Job {
     /// The same for a quiet run. Where no sample fails, the path must make no difference either.
     pub fn attach_quietly(&self, rank: u32, source: &Source) -> Attach {
         let mut spec = self.spec.clone();
-        spec["prefetch"] = 1.into();
+        (spec["prefetch"], spec["share"], spec["cache"]) = (1.into(), false.into(), 0.into());
         if !source.can_fail() {
             spec["batch"]["lengths"] = "index".into();
         }
@@ -125,7 +138,13 @@ impl Job {
 
     fn attach_with(&self, spec: &Value, rank: u32) -> Attach {
         let spec = SpecText::Json { text: spec.to_string(), base: "/".into() };
-        Attach { spec, rank, world_size: self.world_size, job: self.source.to_string() }
+        Attach {
+            spec,
+            rank,
+            world_size: self.world_size,
+            job: self.id.to_string(),
+            numa_node: None,
+        }
     }
 
     /// `present` are the items of all its ranks, which have finished `epoch`.
@@ -146,7 +165,7 @@ impl Job {
         let most = if repeats { counted + raised.len() as u64 } else { least };
         Accounted.needs(
             len <= most && (least <= len || cycles),
-            format_args!("epoch {epoch} of job {} counts {least} of {len} samples", self.source),
+            format_args!("epoch {epoch} of job {} counts {least} of {len} samples", self.id),
         );
         if !repeats && self.spec["batch"]["overlong"] != "split" {
             let mut seen = BTreeSet::new();

@@ -26,10 +26,27 @@ impl Memory {
         self.segments.values().map(|(_, bytes)| bytes.len()).sum()
     }
 
-    pub fn allocate(&mut self, stream: StreamId, segment: SegmentId, len: usize) {
-        let (used, budget) = (self.used() + len, self.budget);
+    pub fn check_budget(&self, cached: usize) {
+        let (used, budget) = (self.used() + cached, self.budget);
         Budget.needs(used <= budget, format_args!("{used} bytes of {budget} are in use"));
+    }
+
+    pub fn owner(&self, segment: SegmentId) -> StreamId {
+        self.segments.get(&segment).unwrap_or_else(|| CarriesOn.broken("a segment is gone")).0
+    }
+
+    pub fn allocate(&mut self, stream: StreamId, segment: SegmentId, len: usize) {
         self.segments.insert(segment, (stream, vec![self.junk; len]));
+    }
+
+    /// The batches of a shared ring outlive it in their trainers' mappings.
+    pub fn forget_leases(&mut self, segment: SegmentId) {
+        self.leases.retain(|_, slot| slot.segment != segment);
+    }
+
+    /// A trainer gets a slot that others may have too.
+    pub fn share(&mut self, stream: StreamId, lease: Lease, slot: Place) {
+        self.leases.insert((stream, lease.slot), slot);
     }
 
     pub fn free(&mut self, segment: SegmentId) {

@@ -2,6 +2,7 @@
 //! budget, the order of everything, and who dies when.
 
 mod asker;
+mod caches;
 mod chance;
 mod job;
 mod memory;
@@ -43,7 +44,10 @@ fn schedules_keep_every_promise() {
     for what in [
         "batches checked",
         "batches held beyond the ring",
+        "batches shared",
         "budget errors",
+        "caches evicted from",
+        "changes of feed",
         "calls to evacuate",
         "daemons killed",
         "epochs audited",

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use ringfeed_plan::Digest;
-use ringfeed_protocol::message::{Attach, Delivery, Outcome, Place, Reply, Target};
+use ringfeed_protocol::message::{Attach, CacheSpan, Delivery, Outcome, Place, Reply, Target};
 
+use super::caches::Caches;
 use super::chance::Chance;
 use super::memory::Memory;
 use super::promise::Promise::{CarriesOn, MemoryComesBack, SameBytes};
@@ -73,6 +74,12 @@ pub struct Node {
     pub tally: Tally,
     core: Core,
     pub memory: Memory,
+    caches: Caches,
+    /// The source of each trainer with `share`, and the feed that it last got a batch from.
+    pub sharers: BTreeMap<StreamId, usize>,
+    feeds: BTreeMap<StreamId, StreamId>,
+    /// What each slot of a shared ring had when its header was last written.
+    views: BTreeMap<(SegmentId, usize), Option<View>>,
     pub workers: BTreeMap<WorkerId, Worker>,
     /// Workers that have yet to start: the daemon's, or those of a crew's seats.
     vacancies: Vec<Option<(StreamId, u32)>>,
@@ -88,11 +95,21 @@ pub struct Node {
     pub refused_memory: BTreeSet<StreamId>,
 }
 
+/// The spans of caches that unanswered tasks have.
+fn lent(workers: &BTreeMap<WorkerId, Worker>) -> impl Iterator<Item = &CacheSpan> + Clone {
+    workers.values().flat_map(|worker| &worker.owed).filter_map(|task| task.cache.as_ref())
+}
+
 impl Node {
     pub fn new(setup: Setup, seed: u64) -> Node {
         let believed = setup.budget * if setup.bug == Some(Bug::BudgetOverspent) { 2 } else { 1 };
         let (tally, workers, links, chores, deaths_on, refused_memory) = Default::default();
+        let (caches, sharers, feeds, views) = Default::default();
         Node {
+            caches,
+            sharers,
+            feeds,
+            views,
             chance: Chance::new(seed),
             tally,
             core: Core::new(believed as u64, setup.max_group, None),
@@ -112,6 +129,11 @@ impl Node {
 
     pub fn count(&mut self, what: &'static str) {
         *self.tally.entry(what).or_default() += 1;
+    }
+
+    /// Bad luck in any stream of a shared spec may reach all its trainers.
+    pub fn company(&self, id: StreamId) -> StreamId {
+        self.sharers.get(&id).map_or(id, |&source| StreamId(u64::MAX - source as u64))
     }
 
     fn has(&self, bug: Bug) -> bool {
@@ -175,7 +197,10 @@ impl Node {
             }
             self.vacancies.retain(|seat| !is_own(seat));
             self.links.remove(&id);
-            self.memory.release_all(id);
+            // It may still hold batches of a ring that others go on with.
+            if !self.sharers.contains_key(&id) {
+                self.memory.release_all(id);
+            }
             if self.has(Bug::DepartureNotReported) {
                 return true;
             }
@@ -196,6 +221,9 @@ impl Node {
         let event = worker.outbox.pop_front().unwrap();
         if let Event::FromWorker(_, FromWorker::Done(_)) = event {
             worker.owed.pop_front();
+        }
+        if let Event::FromWorker(_, FromWorker::Cached(news)) = event {
+            self.caches.filled(news.segment, news.end);
         }
         self.tell(event);
     }
@@ -243,7 +271,7 @@ impl Node {
         }
         self.deaths += 1;
         for (task, &sample) in oldest.iter().flat_map(|t| t.samples.iter().map(move |s| (t, s))) {
-            let deaths = self.deaths_on.entry((task.stream, sample)).or_default();
+            let deaths = self.deaths_on.entry((self.company(task.stream), sample)).or_default();
             *deaths = deaths.saturating_add(1);
         }
         if !is_reported && !self.has(Bug::DeathNotReported) {
@@ -260,7 +288,7 @@ impl Node {
                 if fails {
                     self.count("allocations failed");
                     self.memory.free(segment);
-                    self.refused_memory.insert(stream);
+                    self.refused_memory.insert(self.company(stream));
                 }
                 let result = if fails { Err("out of memory".into()) } else { Ok(()) };
                 self.tell(Event::Allocated { stream, segment, result });
@@ -290,6 +318,7 @@ impl Node {
         let commands: Vec<_> = self.core.advance().collect();
         let has_acted = is_busy || !commands.is_empty();
         commands.into_iter().for_each(|command| self.execute(command));
+        self.memory.check_budget(self.caches.used(lent(&self.workers)));
         has_acted
     }
 
@@ -338,6 +367,9 @@ impl Node {
                     ready.dropped = Default::default();
                 }
                 let view = match (&ready.delivery, header) {
+                    (&Delivery::Batch { slot, .. }, header) if self.sharers.contains_key(&id) => {
+                        self.shared_view(id, slot, header)
+                    }
                     (Delivery::Batch { slot, .. }, Some(header)) => self.view(id, *slot, header),
                     _ => None,
                 };
@@ -347,7 +379,18 @@ impl Node {
                 self.memory.allocate(stream, segment, len);
                 self.chores.push(Chore::Allocate(stream, segment));
             }
-            Command::Free(segment) => self.memory.free(segment),
+            Command::Free(segment) => {
+                if self.sharers.contains_key(&self.memory.owner(segment)) {
+                    self.memory.forget_leases(segment);
+                }
+                self.memory.free(segment);
+            }
+            Command::Cache(id, chore) => {
+                if matches!(chore, CacheChore::Evict(_)) {
+                    self.count("caches evicted from");
+                }
+                self.caches.tend(id, chore, lent(&self.workers));
+            }
             Command::FreeIndex(_) => {}
             Command::Run(job) => self.chores.push(Chore::Run(job)),
             Command::Kill(_, why) | Command::CutOff(_, why) => {
@@ -371,7 +414,10 @@ impl Node {
         let leased = match &message {
             ToTrainer::Ready(Ready { lease, delivery: Delivery::Batch { slot, .. }, .. })
             | ToTrainer::Answer(_, Reply::Slot { lease, slot, .. }) => {
-                self.memory.lease(id, *lease, *slot);
+                match self.sharers.contains_key(&id) {
+                    true => self.memory.share(id, *lease, *slot),
+                    false => self.memory.lease(id, *lease, *slot),
+                }
                 Some(*lease)
             }
             ToTrainer::Ready(ready) => Some(ready.lease),
@@ -383,9 +429,25 @@ impl Node {
         link.down.push_back((message, view));
     }
 
+    fn shared_view(&mut self, id: StreamId, slot: Place, header: Option<Header>) -> Option<View> {
+        let feed = self.memory.owner(slot.segment);
+        if self.feeds.insert(id, feed).is_some_and(|before| before != feed) {
+            self.count("changes of feed");
+        }
+        match header {
+            Some(header) => {
+                let view = self.view(id, slot, header);
+                self.views.insert((slot.segment, slot.offset), view);
+            }
+            None => self.count("batches shared"),
+        }
+        self.views.get(&(slot.segment, slot.offset))?.clone()
+    }
+
     /// Writes the header, and reads the batch as a trainer would.
     fn view(&mut self, id: StreamId, slot: Place, mut header: Header) -> Option<View> {
         let source = &self.setup.sources[self.links.get(&id)?.source?];
+        let id = self.memory.owner(slot.segment);
         let room = slot.offset..slot.offset + header.columns[0].offset;
         let fits = header.write(self.memory.write(id, slot.segment, room));
         CarriesOn.needs(fits, format_args!("a header does not fit its room"));
@@ -410,11 +472,14 @@ impl Node {
 
     /// When every trainer has left, and all is at rest.
     pub fn check_empty(&self) {
-        let (used, counted) = (self.memory.used(), self.core.budget.used());
+        let (used, counted) =
+            (self.memory.used(), self.core.budget.used() - self.core.budget.cached);
         let Core { trainers, readings, pools, budget, .. } = &self.core;
         let kept = [trainers.len(), readings.len(), pools.crews.len(), pools.guests.len()];
         MemoryComesBack.needs(
-            [used, counted, budget.streams, budget.closing] == [0; 4] && kept == [0; 4],
+            [used, counted, budget.streams, budget.closing] == [0; 4]
+                && kept == [0; 4]
+                && self.core.companies.is_empty(),
             format_args!(
                 "{used} bytes are left, {counted} by the budget, and of trainers, readings, crews \
                  and guests {kept:?}"

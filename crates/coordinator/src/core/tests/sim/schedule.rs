@@ -93,15 +93,18 @@ pub fn run(seed: u64, bug: Option<Bug>, traces: bool) -> Result<Tally, Broken> {
 impl Schedule {
     fn new(chance: &mut Chance, bug: Option<Bug>, traces: bool) -> Schedule {
         let sources: Rc<[_]> = (0..chance.within(1..=3)).map(|_| Source::new(chance)).collect();
-        let jobs: Vec<_> =
+        let mut jobs: Vec<_> =
             sources.iter().enumerate().map(|(at, source)| Job::new(at, source, chance)).collect();
+        for at in Vec::from_iter((0..jobs.len()).filter(|&at| jobs[at].shares())) {
+            (0..chance.within(0..=3)).for_each(|_| jobs.push(jobs[at].twin(jobs.len())));
+        }
         let budgets = [PAGE * chance.within(4..=24), PAGE * chance.within(16..=120), ROOMY];
         let (workers, budget) = (chance.within(1..=4), chance.pick(&budgets));
         let setup =
             Setup { sources, workers, budget, max_group: chance.pick(&[2, 512]), bug, traces };
         let mut node = Node::new(setup, chance.word());
         node.trace(format_args!("{:?}\n{jobs:?}", node.setup));
-        let ranks = jobs.iter().flat_map(|job| (0..job.world_size).map(|rank| (job.source, rank)));
+        let ranks = jobs.iter().flat_map(|job| (0..job.world_size).map(|rank| (job.id, rank)));
         let trainers = ranks.map(|(job, rank)| Trainer::new(job, rank, &mut node)).collect();
         let askers = (0..chance.pick(&[0, 0, 1, 2])).map(|_| Asker::new(&mut node)).collect();
         Schedule { node, jobs, trainers, askers, stalled: None }
@@ -240,7 +243,7 @@ impl Schedule {
     fn audit(&mut self) {
         let Schedule { node, jobs, trainers, askers, .. } = self;
         for (job, epoch) in jobs.iter().flat_map(|job| (0..EPOCHS).map(move |epoch| (job, epoch))) {
-            let ranks = trainers.iter().filter(|trainer| trainer.job == job.source);
+            let ranks = trainers.iter().filter(|trainer| trainer.job == job.id);
             if ranks.clone().all(|rank| rank.position(job).0 > epoch) {
                 job.audit(epoch, &node.setup.sources[job.source], ranks.flat_map(|r| &r.history));
                 node.count("epochs audited");

@@ -134,7 +134,9 @@ impl Source {
             kept: self.flaws.contains(&Flaw::Filtered).then_some(kept),
             stand_ins: None,
         };
-        let blob = outline::write(&order, with_lengths.then_some(&table), Default::default(), &[]);
+        let stamps = outline::Stamps { share: 1, cache: self.len().into() };
+        let digests = outline::Digests { stamps, ..Default::default() };
+        let blob = outline::write(&order, with_lengths.then_some(&table), digests, &[]);
         Outline::read(Arc::new(blob)).unwrap()
     }
 }

@@ -43,7 +43,8 @@ pub fn is_for_memory(failure: &Failure, id: StreamId, node: &mut Node) -> bool {
     if is_over_budget {
         node.count("budget errors");
     }
-    is_over_budget || (text.contains("out of memory") && node.refused_memory.contains(&id))
+    is_over_budget
+        || (text.contains("out of memory") && node.refused_memory.contains(&node.company(id)))
 }
 
 impl Trainer {
@@ -101,6 +102,9 @@ impl Trainer {
         }
         let Some(connection) = &mut self.connection else {
             let id = node.connect(job.attach(self.rank), Some(job.source));
+            if job.shares() {
+                node.sharers.insert(id, job.source);
+            }
             let (is_attached, seeks, seen, told, held) = Default::default();
             self.connection = Some(Connection { id, is_attached, seeks, seen, told, held });
             return true;
@@ -169,7 +173,8 @@ impl Trainer {
                 let sample = (0..source.len()).find(|&at| Some(source.name(at)) == *key);
                 let (text, flaw) =
                     (failure.to_string(), sample.map(|at| source.flaws[at as usize]));
-                let deaths = sample.and_then(|sample| node.deaths_on.get(&(id, sample)));
+                let deaths =
+                    sample.and_then(|sample| node.deaths_on.get(&(node.company(id), sample)));
                 let has_killed = text.contains("workers died") && deaths >= Some(&MAX_DEATHS);
                 let is_in_data = match flaw {
                     _ if text == IO_ERROR => false,

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ringfeed_array::fill;
 use ringfeed_protocol::message::{
-    Done, Failure, FromWorker, Outcome, StreamId, Target, Task, ToWorker,
+    CacheNews, CacheSpan, Done, Failure, FromWorker, Outcome, StreamId, Target, Task, ToWorker,
 };
 use ringfeed_protocol::spec::{LengthsWanted, Recipe};
 
@@ -126,6 +126,12 @@ impl Worker {
                     ranges(task, source).into_iter().for_each(spoil);
                 } else if let Some(outcome) = self.load(task, source, memory) {
                     let nanos = source.nanos * task.samples.len() as u64;
+                    if let Some(CacheSpan { segment, records }) = task.cache.clone() {
+                        let wanted = 1500 * task.samples[0] as usize;
+                        let end = (records.start + wanted).min(records.end);
+                        let news = CacheNews { segment, end, wanted, hits: 0, misses: 1 };
+                        self.say(FromWorker::Cached(news));
+                    }
                     self.say(FromWorker::Done(Done { nanos, outcome }));
                 }
             }
