@@ -7,21 +7,23 @@ mod demo;
 mod launch;
 mod peek;
 mod peeking;
+mod run;
+mod running;
 mod serve;
 mod status;
 mod stop;
 mod support;
 mod team;
+mod top;
+mod watching;
 mod worker;
 
 use std::ffi::OsString;
-use std::io::Write;
 
 use clap::Parser;
-use ringfeed_protocol::printable;
 
 pub use support::{HirePython, Workers};
-use support::{Program, log::logging};
+use support::{Program, complain, log::logging};
 
 /// A data-loader daemon for training nodes.
 ///
@@ -33,8 +35,12 @@ enum Command {
     Demo(demo::Args),
     /// Run the daemon in the foreground
     Serve(serve::Args),
+    /// Run a command, with a daemon for as long as it runs
+    Run(run::Args),
     /// Show what a daemon is doing
     Status(status::Args),
+    /// Watch a daemon: who waits for data, and why
+    Top(top::Args),
     /// Stop a daemon, and wait until it is gone
     Stop(stop::Args),
     /// Validate a job and read all its data: bad files, steps, padding and memory
@@ -72,7 +78,9 @@ fn run(args: Vec<OsString>, program: Program) -> u8 {
     let result = match command {
         Command::Demo(args) => demo::run(args, &program),
         Command::Serve(args) => logging(args.trim_log, || serve::run(args, &program)),
+        Command::Run(args) => return run::run(args, &program).unwrap_or_else(fail),
         Command::Status(args) => status::run(args),
+        Command::Top(args) => return top::run(args).unwrap_or_else(fail),
         Command::Stop(args) => stop::run(args),
         Command::Check(args) => check::run(args, &program),
         Command::Peek(args) => peek::run(args, &program),
@@ -81,7 +89,10 @@ fn run(args: Vec<OsString>, program: Program) -> u8 {
         Command::Launch(args) => launch::run(args, &program),
         Command::DemoTrainer(args) => demo::trainer::run(args),
     };
-    let Err(error) = result else { return 0 };
-    let _ = writeln!(std::io::stderr(), "ringfeed: {}", printable(&error.to_string()));
+    result.map_or_else(fail, |()| 0)
+}
+
+fn fail(error: Box<dyn std::error::Error>) -> u8 {
+    complain(error);
     1
 }

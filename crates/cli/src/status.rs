@@ -1,7 +1,7 @@
 //! `ringfeed status`.
 
 use ringfeed_protocol::socket::SocketPath;
-use ringfeed_protocol::status::{State, Status};
+use ringfeed_protocol::status::{Cache, State, Status};
 use ringfeed_protocol::{human_size, printable};
 
 use crate::support::{Result, SocketArg, control, say};
@@ -44,15 +44,20 @@ fn show(status: &Status) -> Result {
     say(format!("workers   {} (pids {})", pids.len(), pids.join(" ")))?;
     say(format!("memory    {used} of {budget}"))?;
     say(format!("loaded    {} samples", status.samples_loaded))?;
+    for cache in &status.caches {
+        let (size, stream) = (human_size(cache.used_bytes), printable(&cache.stream));
+        let Cache { hits, misses, .. } = cache;
+        say(format!("cache     {size}, {hits} hits, {misses} misses: {stream}"))?;
+    }
     say(format!("trainers  {}", status.trainers.len()))?;
     if !status.trainers.is_empty() {
         say(
-            "\n     pid   rank  path       epoch      step  ready  filling      memory  padding  job",
+            "\n     pid   rank  path       epoch      step  ready  filling      memory  padding  waits  job",
         )?;
     }
     status.trainers.iter().try_for_each(|trainer| {
         say(format!(
-            "{:>8} {:>6}  {:<8} {:>7} {:>9} {:>6} {:>8} {:>11} {:>7.1}%  {}",
+            "{:>8} {:>6}  {:<8} {:>7} {:>9} {:>6} {:>8} {:>11} {:>7.1}% {:>5.0}%  {}",
             trainer.pid,
             format!("{}/{}", trainer.rank, trainer.world_size),
             printable(&trainer.path),
@@ -62,7 +67,16 @@ fn show(status: &Status) -> Result {
             trainer.slots_filling,
             human_size(trainer.used_bytes),
             100.0 * trainer.padding_share,
+            100.0 * trainer.wait_seconds / trainer.attached_seconds.max(f64::EPSILON),
             printable(&trainer.job),
+        ))?;
+        let sharers = status.trainers.iter().filter(|other| other.feed == trainer.feed).count();
+        let shared = (sharers > 1).then(|| format!(", shared by {sharers} trainers"));
+        say(format!(
+            "{:17}stream {}{}",
+            "",
+            printable(&trainer.stream),
+            shared.unwrap_or_default()
         ))?;
         if trainer.failed > 0 || !trainer.failed_keys.is_empty() {
             let keys = printable(&trainer.failed_keys.join(", "));

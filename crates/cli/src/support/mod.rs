@@ -4,6 +4,7 @@ pub mod control;
 pub mod interrupt;
 pub mod log;
 mod scratch;
+pub mod signals;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -12,12 +13,12 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, Signal, raise, signal};
+use nix::sys::signal::{Signal, raise};
 use nix::unistd::{getpid, getppid};
 use ringfeed::internal::{Bar, FieldKind, Invitation};
 use ringfeed_coordinator::{MAX_WORKERS, check_memory};
-use ringfeed_protocol::progress;
 use ringfeed_protocol::spec::parse_size;
+use ringfeed_protocol::{printable, progress};
 
 pub use scratch::ScratchDaemon;
 
@@ -38,6 +39,14 @@ pub struct Resources {
     /// The budget for shared memory, such as 4GiB [default: a quarter of the RAM or the cgroup's limit]
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     pub memory: Option<u64>,
+}
+
+impl Resources {
+    /// The same, for `serve`.
+    pub fn flags(&self) -> impl Iterator<Item = String> {
+        let workers = self.workers.map(|count| format!("--workers={count}"));
+        workers.into_iter().chain(self.memory.map(|bytes| format!("--memory={bytes}")))
+    }
 }
 
 pub fn memory(text: &str) -> std::result::Result<u64, String> {
@@ -77,21 +86,31 @@ impl Program {
     /// A child process that is told to stop if this one dies.
     pub fn child(&self, subcommand: &str) -> Command {
         let mut command = self.command(subcommand);
-        let parent = getpid();
-        let tie = move || {
-            // Until the exec, this process's own handler would swallow the signal.
-            // SAFETY: the default action runs no code of ours.
-            unsafe { signal(Signal::SIGTERM, SigHandler::SigDfl) }?;
-            prctl::set_pdeathsig(Signal::SIGTERM)?;
-            if getppid() != parent {
-                raise(Signal::SIGTERM)?;
-            }
-            Ok(())
-        };
-        // SAFETY: the closure only makes system calls, and neither allocates nor locks.
-        unsafe { command.pre_exec(tie) };
+        tie(&mut command);
         command
     }
+}
+
+/// Has the process that `command` starts get SIGTERM if this thread ends first.
+pub fn tie(command: &mut Command) {
+    let parent = getpid();
+    let tie = move || {
+        // Until the exec, this process's own handler would swallow the signal.
+        signals::uncatch(Signal::SIGTERM, false)?;
+        prctl::set_pdeathsig(Signal::SIGTERM)?;
+        if getppid() != parent {
+            raise(Signal::SIGTERM)?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(tie) };
+}
+
+/// Prints a line to standard error, in one write, since others may be writing there too.
+pub fn complain(text: impl std::fmt::Display) {
+    let line = format!("ringfeed: {}\n", printable(&text.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Prints a line. A reader that has gone, such as `head`, is no error.

@@ -30,9 +30,7 @@ impl ScratchDaemon {
         let folder = tempfile::Builder::new().prefix("ringfeed-").tempdir_in("/tmp")?;
         let socket = SocketPath::find(Some(folder.path().join("socket")))?;
         let mut command = program.child("serve");
-        command.arg("--socket").arg(socket.path());
-        command.args(resources.workers.map(|count| format!("--workers={count}")));
-        command.args(resources.memory.map(|bytes| format!("--memory={bytes}")));
+        command.arg("--socket").arg(socket.path()).args(resources.flags());
         command.env("RINGFEED_LOG", std::env::var_os("RINGFEED_LOG").unwrap_or("error".into()));
         adjust(&mut command);
         let mut daemon = ScratchDaemon { process: command.spawn()?, socket, _folder: folder };
