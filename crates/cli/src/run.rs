@@ -16,7 +16,7 @@ pub struct Args {
     socket: Option<PathBuf>,
     #[command(flatten)]
     resources: Resources,
-    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9400
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9477
     #[arg(long, value_name = "ADDRESS")]
     metrics: Option<OsString>,
     /// The program and its arguments. It finds the daemon through RINGFEED_SOCKET

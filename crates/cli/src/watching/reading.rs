@@ -1,10 +1,12 @@
 //! Rates and shares, from two statuses of one daemon.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringfeed_protocol::status::{self, Status};
 
 pub const COLLATION: &str = "collation";
+/// The one stage of a stream whose stages are not timed.
+pub const UNDIVIDED: &str = "loading";
 
 /// What happened between two statuses, or since the start.
 pub struct Reading<'a> {
@@ -36,11 +38,10 @@ pub struct Trainer<'a> {
 }
 
 /// The trainers that have the same name for their data, and the same path.
+#[derive(Default)]
 pub struct Stream<'a> {
     pub name: &'a str,
     pub trainers: Vec<Trainer<'a>>,
-    /// How many times it is loaded: fewer than there are trainers, where they share.
-    pub feeds: usize,
     /// Samples loaded in a second.
     pub rate: f64,
     /// How many workers it keeps busy, and how many of the coordinator's threads.
@@ -71,8 +72,7 @@ impl Pool {
 }
 
 impl<'a> Trainer<'a> {
-    fn new(before: &status::Trainer, now: &'a status::Trainer) -> Trainer<'a> {
-        let seconds = now.attached_seconds - before.attached_seconds;
+    fn new(before: &status::Trainer, now: &'a status::Trainer, seconds: f64) -> Trainer<'a> {
         Trainer {
             status: now,
             rate: ratio(gain(before.samples_sent, now.samples_sent), seconds),
@@ -84,18 +84,20 @@ impl<'a> Trainer<'a> {
 }
 
 impl<'a> Stream<'a> {
-    /// Adds one feed's work over `seconds`.
-    fn add_feed(&mut self, before: &status::Trainer, now: &'a status::Trainer, seconds: f64) {
+    /// Adds a trainer. Work that it shares is counted only for the one that leads its feed.
+    fn add(&mut self, before: &status::Trainer, now: &'a status::Trainer) {
+        let seconds = now.attached_seconds - before.attached_seconds;
         let loading = ratio(now.load_seconds - before.load_seconds, seconds);
-        self.feeds += 1;
+        self.trainers.push(Trainer::new(before, now, seconds));
         self.rate += ratio(gain(before.samples_loaded, now.samples_loaded), seconds);
         self.loading += loading;
         self.collating += ratio(now.collate_seconds - before.collate_seconds, seconds);
 
-        // Two stages may have one name, so they are matched by their places too.
-        let earlier = |at: usize| before.stages.get(at).filter(|it| it.name == now.stages[at].name);
-        let gained = |at: usize| now.stages[at].seconds - earlier(at).map_or(0.0, |it| it.seconds);
-        let mut times = Vec::from_iter((0..now.stages.len()).map(|at| gained(at).max(0.0)));
+        let gained = |stage: &status::Stage| {
+            let earlier = before.stages.iter().find(|earlier| earlier.name == stage.name);
+            (stage.seconds - earlier.map_or(0.0, |earlier| earlier.seconds)).max(0.0)
+        };
+        let mut times = Vec::from_iter(now.stages.iter().map(gained));
         // Only some tasks are timed, and maybe none was just now.
         if times.iter().sum::<f64>() <= 0.0 {
             times = now.stages.iter().map(|stage| stage.seconds).collect();
@@ -110,9 +112,14 @@ impl<'a> Stream<'a> {
                 .iter()
                 .zip(times)
                 .for_each(|(it, time)| add(&it.name, loading * time / total));
-        } else {
-            add("loading", loading);
+        } else if loading > 0.0 {
+            add(UNDIVIDED, loading);
         }
+    }
+
+    /// How many times it is loaded: fewer than there are trainers, where they share.
+    pub fn feeds(&self) -> usize {
+        BTreeSet::from_iter(self.trainers.iter().map(|it| it.status.feed)).len()
     }
 
     /// The trainer that waits the most.
@@ -127,36 +134,18 @@ impl<'a> Reading<'a> {
         let (start, newcomer) = (Status::default(), status::Trainer::default());
         let old = before.unwrap_or(&start);
         let seconds = now.uptime_seconds - old.uptime_seconds;
-        let (old_feeds, mut groups) = (feeds(&old.trainers), BTreeMap::<_, Vec<_>>::new());
         let old_trainers = BTreeMap::from_iter(old.trainers.iter().map(|it| (it.id, it)));
-        for it in &now.trainers {
-            groups.entry((&it.stream, &it.path, it.workers.is_empty())).or_default().push(it);
+        let mut trainers = Vec::from_iter(&now.trainers);
+        trainers.sort_by_key(|it| (&it.job, it.rank, it.id));
+        let mut streams = BTreeMap::<_, Stream<'a>>::new();
+        for it in trainers {
+            let stream = streams.entry((&it.stream, &it.path, it.workers.is_empty())).or_default();
+            stream.name = &it.stream;
+            stream.add(old_trainers.get(&it.id).copied().unwrap_or(&newcomer), it);
         }
-        let streams = groups.into_iter().map(|((name, ..), mut members)| {
-            members.sort_by_key(|it| (&it.job, it.rank, it.id));
-            let trainer = |it: &&'a status::Trainer| {
-                Trainer::new(old_trainers.get(&it.id).copied().unwrap_or(&newcomer), it)
-            };
-            let mut stream = Stream {
-                name,
-                trainers: members.iter().map(trainer).collect(),
-                feeds: 0,
-                rate: 0.0,
-                loading: 0.0,
-                collating: 0.0,
-                stages: Vec::new(),
-            };
-            for (feed, it) in feeds(members) {
-                match old_feeds.get(&feed) {
-                    Some(old) => stream.add_feed(old, it, seconds),
-                    None => stream.add_feed(&newcomer, it, seconds.min(it.attached_seconds)),
-                }
-            }
-            if stream.collating > 0.0 {
-                stream.stages.push((COLLATION, stream.collating));
-            }
-            stream
-        });
+        for stream in streams.values_mut().filter(|stream| stream.collating > 0.0) {
+            stream.stages.push((COLLATION, stream.collating));
+        }
         let caches = now.caches.iter().map(|cache| {
             let old = old.caches.iter().find(|old| old.id == cache.id);
             let (hits, misses) = old.map_or((0, 0), |old| (old.hits, old.misses));
@@ -168,23 +157,8 @@ impl<'a> Reading<'a> {
             seconds: before.map(|_| seconds),
             pool: Pool::new(&old.workers, &now.workers, seconds),
             rate: ratio(gain(old.samples_loaded, now.samples_loaded), seconds),
-            streams: streams.collect(),
+            streams: streams.into_values().collect(),
             caches: caches.collect(),
         }
     }
-}
-
-/// For each feed, the trainer that has been told of the most work on it.
-fn feeds<'a>(
-    trainers: impl IntoIterator<Item = &'a status::Trainer>,
-) -> BTreeMap<u64, &'a status::Trainer> {
-    let mut trainers = Vec::from_iter(trainers);
-    trainers.sort_by(|a, b| {
-        a.load_seconds
-            .total_cmp(&b.load_seconds)
-            .then(a.attached_seconds.total_cmp(&b.attached_seconds))
-    });
-    let mut feeds = BTreeMap::new();
-    feeds.extend(trainers.into_iter().map(|trainer| (trainer.feed, trainer)));
-    feeds
 }

@@ -96,12 +96,13 @@ fn newcomers_count_from_their_own_start() {
 }
 
 #[test]
-fn work_that_trainers_share_counts_once_even_when_its_first_trainer_leaves() {
-    let sharing = |ids: &[u64], seconds| Status {
-        trainers: ids.iter().map(|&id| Trainer { feed: 1, ..trainer(id, seconds) }).collect(),
-        ..status(seconds)
+fn work_that_trainers_share_counts_once() {
+    let sharing = |seconds| {
+        // It has loaded much by itself, before it joined the other.
+        let follower = Trainer { feed: 1, attached_seconds: 50.0 + seconds, ..trainer(2, 50.0) };
+        Status { trainers: vec![trainer(1, seconds), follower], ..status(seconds) }
     };
-    let (before, now) = (sharing(&[1, 2, 3], 10.0), sharing(&[2, 3], 12.0));
+    let (before, now) = (sharing(10.0), sharing(12.0));
     let stream = &Reading::new(Some(&before), &now).streams[0];
     assert_near(&[stream.rate, stream.loading], &[1000.0, 3.8]);
     assert!(text(Some(&before), &now, 100).contains("2 trainers sharing 1 feed,"));
@@ -123,7 +124,7 @@ fn caches_and_nodes_are_shown() {
         "3.0 MiB, 90% hits, 1 trainer: train",
         "4, 2 on node 0, 2 on node 1, 95% busy",
         "1001   0/1       1000    40%      0     0     1  [##++++..] 1/4  train",
-        "75%    2.9 ms  decode_image",
+        "25%    950 us  source",
     ] {
         assert!(text.contains(part), "{part} is not in\n{text}");
     }

@@ -91,6 +91,7 @@ pub fn time(seconds: f64) -> String {
         120.0.. => format!("{:.0} min", seconds / 60.0),
         1.0.. => format!("{seconds:.1} s"),
         1e-3.. => format!("{:.1} ms", seconds * 1e3),
+        1e-4.. => format!("{:.0} us", seconds * 1e6),
         _ => format!("{:.2} us", seconds * 1e6),
     }
 }

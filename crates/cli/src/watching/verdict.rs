@@ -2,7 +2,7 @@
 
 use ringfeed_protocol::status::{self, Status};
 
-use super::reading::{COLLATION, Reading, Stream, ratio};
+use super::reading::{COLLATION, Reading, Stream, UNDIVIDED, ratio};
 use super::text::{counted, percent};
 
 /// A trainer that sleeps for this share of its time is short of data.
@@ -40,6 +40,7 @@ pub struct Verdict {
 /// Whether it is the budget that keeps the ring short.
 fn is_cramped(trainer: &status::Trainer, status: &Status) -> bool {
     let status::Memory { budget_bytes: budget, used_bytes: used } = status.memory;
+    let trainer = status.trainers.iter().find(|it| it.id == trainer.feed).unwrap_or(trainer);
     let slot = trainer.used_bytes / trainer.slots.max(1) as u64;
     let claimants = status.trainers.len().max(RANKS_PER_NODE.min(trainer.world_size as usize));
     let has_its_part = trainer.used_bytes.saturating_add(slot) > budget / claimants as u64;
@@ -57,7 +58,7 @@ fn find(stream: &Stream<'_>, reading: &Reading<'_>) -> (Bottleneck, String) {
     };
     let part = ratio(stream.loading, pool.busy * pool.workers as f64);
     let stages = stream.stages.iter().filter(|(name, _)| *name != COLLATION);
-    let stage = stages.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(name, _)| *name != "loading");
+    let stage = stages.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(name, _)| *name != UNDIVIDED);
     let mostly = stage.map_or(String::new(), |(name, time)| {
         let name = if *name == "source" { "reading the source" } else { name };
         format!("; {} of the loading is {name}", percent(ratio(*time, stream.loading)))

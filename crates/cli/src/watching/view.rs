@@ -121,8 +121,8 @@ impl Page {
     fn stream(&mut self, stream: &Stream<'_>) {
         self.say(Heading, "stream", self.name(stream.name));
         let mut facts = counted(stream.trainers.len(), "trainer");
-        if stream.feeds < stream.trainers.len() {
-            facts += &format!(" sharing {}", counted(stream.feeds, "feed"));
+        if stream.feeds() < stream.trainers.len() {
+            facts += &format!(" sharing {}", counted(stream.feeds(), "feed"));
         }
         facts +=
             &format!(", {}, {} samples/s loaded", stream.neediest().status.path, rate(stream.rate));
