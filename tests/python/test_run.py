@@ -6,7 +6,9 @@ import os
 import signal
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
+from socket import create_server
 
 import numpy as np
 import psutil
@@ -164,6 +166,7 @@ def test_the_command_does_not_start_without_its_own_daemon(daemon, runtime, tmp_
         (["--socket", "/" + "x" * 200], 1, "too long"),
         (["--config", tmp_path / "bad.toml"], 1, "bad.toml:2"),
         (["--memory", "lots"], 2, "lots"),
+        (["--metrics", "nowhere"], 2, "nowhere"),
     ]:
         done = run(*flags, "--", "echo", "started")
         assert (done.returncode, done.stdout, why in done.stderr) == (code, "", True), done.stderr
@@ -295,6 +298,20 @@ def test_a_signal_before_the_daemon_is_up_ends_it_without_the_command(tmp_path):
         process.terminate()
     assert (process.returncode, is_alive(daemon.pid)) == (-signal.SIGTERM, False)
     assert not (tmp_path / "started").exists()
+
+
+def test_metrics_are_served_by_each_daemon_and_need_a_free_port(start):
+    with create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        done = run("--metrics", address, "--", "echo", "started")
+        assert (done.returncode, done.stdout, address in done.stderr) == (1, "", True)
+    job = start(LISTENER, flags=["--metrics", address])
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(2):
+        daemon = wait_until(lambda: status(job.socket))["pid"]
+        with direct.open(f"http://{address}/metrics") as answer:
+            assert b"ringfeed_" in answer.read()
+        os.kill(daemon, signal.SIGKILL)
 
 
 def test_two_at_once_have_a_daemon_each_whatever_the_environment_names(

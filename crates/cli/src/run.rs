@@ -1,7 +1,10 @@
 //! `ringfeed run`.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::{self, PathBuf};
+
+use ringfeed_coordinator::parse_address;
 
 use crate::running::supervise;
 use crate::support::{Program, Resources, Result};
@@ -16,9 +19,9 @@ pub struct Args {
     socket: Option<PathBuf>,
     #[command(flatten)]
     resources: Resources,
-    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9477
-    #[arg(long, value_name = "ADDRESS")]
-    metrics: Option<OsString>,
+    /// Serve Prometheus metrics on this IP address and port, such as 127.0.0.1:9477 [default: off]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    metrics: Option<SocketAddr>,
     /// The program and its arguments. It finds the daemon through RINGFEED_SOCKET
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -26,10 +29,11 @@ pub struct Args {
 
 /// Returns the exit code.
 pub fn run(args: Args, program: &Program) -> Result<u8> {
-    let flag = |name: &str, value: OsString| OsString::from_iter([name.into(), value]);
     let mut flags = Vec::from_iter(args.resources.flags().map(OsString::from));
-    flags.extend(args.config.map(|file| flag("--config=", file.into())));
-    flags.extend(args.metrics.map(|address| flag("--metrics=", address)));
+    flags.extend(
+        args.config.map(|file| OsString::from_iter(["--config=".into(), file.into_os_string()])),
+    );
+    flags.extend(args.metrics.map(|address| format!("--metrics={address}").into()));
     // The command may change its working directory.
     let socket = args.socket.map(path::absolute).transpose()?;
     supervise(program, socket, flags, &args.command)

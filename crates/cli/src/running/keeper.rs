@@ -10,6 +10,7 @@ use std::{env, fs, io};
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, setsid};
+use ringfeed_coordinator::MANAGER_VARIABLES;
 use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 use ringfeed_protocol::status::State;
 use ringfeed_shm::Page;
@@ -22,10 +23,6 @@ use crate::support::{Program, Result, complain, control};
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LAST_PAUSE: Duration = Duration::from_secs(5);
 const STOP_WAIT: Duration = Duration::from_secs(10);
-
-/// What a service manager has set for the command, and the daemon would take as its own.
-const COMMAND_S_OWN: [&str; 5] =
-    ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "LISTEN_FDS", "LISTEN_PID"];
 
 /// Stops the daemon when it is dropped. If this process is killed, the kernel does.
 pub struct Keeper<'a> {
@@ -74,7 +71,8 @@ impl<'a> Keeper<'a> {
         let mut serve = self.program.child("serve");
         serve.arg("--socket").arg(self.socket()).args(&self.flags);
         serve.env("RINGFEED_LOG", env::var_os("RINGFEED_LOG").unwrap_or("warn".into()));
-        for name in COMMAND_S_OWN {
+        // What a service manager has set is for the command.
+        for name in MANAGER_VARIABLES {
             serve.env_remove(name);
         }
         // What is meant for the command must not end the daemon: a terminal's signals and the

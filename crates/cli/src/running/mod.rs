@@ -67,9 +67,9 @@ fn wait_for_daemon(daemon: &mut Keeper<'_>, signals: &Signals) -> Result<Option<
         }
         while let Some((pid, end)) = reap() {
             if daemon.has_ended(pid) {
-                // With an exit code, it has said why. 2 is for a flag that only it checks.
+                // With this code, it has said why.
                 return match end.code() {
-                    Some(1 | 2) => Ok(Some(end)),
+                    Some(1) => Ok(Some(end)),
                     _ => Err(format!("the daemon did not start ({end})").into()),
                 };
             }
