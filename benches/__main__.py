@@ -5,40 +5,58 @@ import ast
 from dataclasses import replace
 from typing import Any
 
-from benches import memcpy, race, report, targets
+from benches import memcpy, publish, race, report, targets
 from benches.contenders import ENTRIES, RINGFEED
-from benches.workloads import ROWS, WORKLOADS
+from benches.report import Section
+from benches.studies import STUDIES
+from benches.workloads import ROWS, WORKLOADS, Workload
 
-PARTS = [*WORKLOADS, *targets.PROBES]
+PARTS = [*WORKLOADS, *STUDIES, *targets.PROBES]
 CONTENDERS = [*dict.fromkeys(entry.contender for entry in ENTRIES), memcpy.NAME]
 
 
 def main() -> None:
     options = _parse()
-    print(report.header(options.rounds, options.workers), flush=True)
+    header = report.header(options.rounds, options.workers)
+    print(header, flush=True)
     verdicts: list[targets.Verdict] = []
     for part in options.parts:
-        if part in WORKLOADS:
-            verdicts += _run_workload(part, options)
-        elif RINGFEED in options.only:
-            verdicts += targets.PROBES[part](options.rounds, options.workers)
+        section = _run(part, options)
+        verdicts += section.verdicts
+        if section.text:
+            print(f"\n{section.text}", flush=True)
+        if options.only == CONTENDERS:
+            publish.keep(part, header, section)
     if verdicts:
-        print(f"\n{report.verdicts(verdicts)}")
+        print(f"\n**Targets**\n\n{report.verdicts(verdicts)}")
+    if options.publish:
+        publish.write(PARTS, header)
 
 
-def _run_workload(name: str, options: argparse.Namespace) -> list[targets.Verdict]:
-    workload = WORKLOADS[name]
+def _run(part: str, options: argparse.Namespace) -> Section:
+    if part in WORKLOADS:
+        return _race(WORKLOADS[part], options)
+    if RINGFEED not in options.only:
+        return Section()
+    if part in STUDIES:
+        return STUDIES[part](options.rounds, options.workers)
+    return Section(verdicts=[*targets.PROBES[part](options.rounds, options.workers)])
+
+
+def _race(workload: Workload, options: argparse.Namespace) -> Section:
+    entries = [it for it in ENTRIES if it.workload == workload and it.contender in options.only]
+    notes = [f"{it.contender} is left out: it needs {it.lacks()}." for it in entries if it.lacks()]
     entries = [
         replace(entry, settings=entry.settings | dict(options.set))
-        for entry in ENTRIES
-        if entry.workload == workload and entry.contender in options.only
+        for entry in entries
+        if not entry.lacks()
     ]
     with_limit = workload == ROWS and memcpy.NAME in options.only
     if not entries and not with_limit:
-        return []
+        return Section("\n".join(notes))
     scores = race.run(workload, entries, with_limit, options.rounds, options.workers)
-    print(f"\n{report.scores(workload, scores)}", flush=True)
-    return list(targets.speed(workload, scores))
+    text = "\n\n".join([report.scores(workload, scores), *notes])
+    return Section(text, [*targets.speed(workload, scores)], report.headline(workload, scores))
 
 
 def _parse() -> argparse.Namespace:
@@ -66,6 +84,11 @@ def _parse() -> argparse.Namespace:
         default=[],
         metavar="KEY=VALUE",
         help="try another setting for the one contender in --only, such as prefetch=4",
+    )
+    add(
+        "--publish",
+        action="store_true",
+        help="then rewrite the manual's figures and chart, from each part's latest run",
     )
     options = parser.parse_args()
     options.parts = options.parts or PARTS

@@ -4,7 +4,7 @@ import json
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,17 +27,27 @@ class Daemon:
         status = self.status()
         return [status["pid"], *(worker["pid"] for worker in status["workers"])]
 
+    def wait(self, condition: Callable[[dict[str, Any]], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition(self.status()):
+            if time.monotonic() > deadline:
+                raise RuntimeError("the daemon's status never showed what was awaited")
+            time.sleep(POLL_SECONDS)
+
     def command(self, *words: str) -> bytes:
         command = ["ringfeed", *words, "--socket", self.socket]
         return subprocess.check_output(command, timeout=PATIENCE_SECONDS)
 
 
 @contextmanager
-def serve(workers: int | None) -> Iterator[Daemon]:
-    """A daemon with default settings, on a socket of its own, with its workers started."""
+def serve(workers: int | None, keys: str = "") -> Iterator[Daemon]:
+    """A daemon on a socket of its own, with its workers started. `keys` are for `[daemon]`."""
     with tempfile.TemporaryDirectory(prefix="ringfeed-") as folder:
         daemon = Daemon(Path(folder) / "socket")
         options = ["--workers", str(workers)] if workers else []
+        if keys:
+            (config := Path(folder) / "daemon.toml").write_text(f"[daemon]\n{keys}")
+            options += ["--config", str(config)]
         process = subprocess.Popen(["ringfeed", "serve", "--socket", daemon.socket, *options])
         try:
             _wait_until_ready(daemon, process)

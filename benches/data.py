@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 IMAGE_COUNT = 4_000
+LARGE_COUNT = 256
 ROWS_SHAPE = (8_000, 3, 224, 224)
 TINY_SHAPE = (1_000_000, 64)
 HANDOFF_SHAPE = (4_000, 64)
@@ -18,7 +19,7 @@ LONGEST = 2_048
 COPIES = 10
 VALUES, OFFSETS = "values.npy", "offsets.npy"
 
-FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringfeed-dev/bench"
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringfeed-dev/data"
 
 
 def images() -> Path:
@@ -31,6 +32,17 @@ def images() -> Path:
         print(f"the mean JPEG has {mean_file_size(folder) / 1000:.1f} KB", file=sys.stderr)
 
     return once("images", write)
+
+
+def large() -> Path:
+    """An image folder of JPEGs of 4000 x 3000."""
+
+    def write(folder: Path) -> None:
+        from benches import photos
+
+        photos.write_large(folder, LARGE_COUNT)
+
+    return once("large", write)
 
 
 def rows() -> Path:
@@ -115,6 +127,14 @@ def warm(path: Path) -> None:
                 pass
 
 
+def evict(path: Path) -> None:
+    """Drops the data from the page cache. The folders' entries stay in theirs."""
+    os.sync()
+    for file in files_in(path):
+        with file.open("rb", buffering=0) as reader:
+            os.posix_fadvise(reader.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def once(name: str, write: Callable[[Path], None]) -> Path:
     """Writes under a temporary name and renames, so that an interrupted run leaves no half."""
     path = FOLDER / name
@@ -128,4 +148,4 @@ def once(name: str, write: Callable[[Path], None]) -> Path:
 
 
 if __name__ == "__main__":
-    print(images(), rows(), tiny(), handoff(), tokens(), more_tokens(), sep="\n")
+    print(images(), large(), rows(), tiny(), handoff(), tokens(), more_tokens(), sep="\n")

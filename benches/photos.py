@@ -1,9 +1,11 @@
 """Cuts an ImageNet-like folder of JPEGs out of real photographs."""
 
+import os
 import random
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 from PIL import Image
@@ -22,13 +24,17 @@ SKIMAGE_PHOTOS = (
 )
 # Decoding time follows the file's size. The wallpapers are smooth and compress well, and
 # scikit-image's photographs do not, so this share sets the mean size: 105 KB, as in ImageNet.
-SKIMAGE_SHARE = 0.685
+SKIMAGE_SHARE = 0.75
 FULL_CHROMA_SHARE = 0.3
+
+LARGE = (4000, 3000)
+LARGE_PICTURES = 32
+TILE = 1000
 
 
 def write_folder(folder: Path, count: int) -> None:
     """Writes `count` JPEGs into class subfolders. Each depends on its number alone."""
-    wallpapers = _wallpapers()
+    wallpapers = _wallpapers(_open)
     detailed = [_open(Path(str(files("skimage") / "data" / name))) for name in SKIMAGE_PHOTOS]
 
     def write(number: int) -> None:
@@ -37,10 +43,27 @@ def write_folder(folder: Path, count: int) -> None:
         path = folder / f"class{number % CLASSES:02}" / f"{number:05}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         subsampling = "4:4:4" if rng.random() < FULL_CHROMA_SHARE else "4:2:0"
-        _mosaic(photo, rng).save(path, quality=rng.randint(95, 97), subsampling=subsampling)
+        coding = {"subsampling": subsampling, "optimize": number // CLASSES % 2 == 1}
+        _mosaic(photo, rng).save(path, quality=rng.randint(95, 97), **coding)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write, range(count)))
+
+
+def write_large(folder: Path, count: int) -> None:
+    """Each picture is twelve cuts of wallpapers at their own resolution, under several names."""
+    wallpapers = _wallpapers(lambda path: Image.open(path).convert("RGB"))
+    wallpapers = [photo for photo in wallpapers if min(photo.size) >= TILE]
+    (folder := folder / "class").mkdir(parents=True)
+    for number in range(LARGE_PICTURES):
+        rng, image = random.Random(number), Image.new("RGB", LARGE)
+        for place in product(*(range(0, side, TILE) for side in LARGE)):
+            photo = rng.choice(wallpapers)
+            left, top = (rng.randint(0, side - TILE) for side in photo.size)
+            image.paste(photo.crop((left, top, left + TILE, top + TILE)), place)
+        image.save(folder / f"{number}.jpg", quality=95, optimize=number % 2 == 1)
+    for number in range(LARGE_PICTURES, count):
+        os.link(folder / f"{number % LARGE_PICTURES}.jpg", folder / f"{number}.jpg")
 
 
 def _mosaic(photo: Image.Image, rng: random.Random) -> Image.Image:
@@ -69,6 +92,6 @@ def _open(path: Path) -> Image.Image:
     return photo
 
 
-def _wallpapers() -> list[Image.Image]:
+def _wallpapers(read: Callable[[Path], Image.Image]) -> list[Image.Image]:
     with debian.files("mate-backgrounds", "usr/share/backgrounds/mate/nature/*.jpg") as paths:
-        return [_open(path) for path in paths]
+        return [read(path) for path in paths]

@@ -68,6 +68,16 @@ def pace(workload: Workload, workers: int | None) -> Pace:
     return Pace(rate * workload.units() / workload.samples, used, index)
 
 
+def index_share(workers: int | None) -> float:
+    """The JPEG index's room on the disk after some epochs, over that of the images' bytes."""
+    with daemon.serve(workers) as server:
+        epochs = ringfeed_loader.load(Setup(IMAGES, workers or usage.cores(), server.socket))
+        consumer.run_epochs(epochs, IMAGES, count=LATER_EPOCHS)
+    files = data.files_in(Path(os.environ["XDG_CACHE_HOME"], "ringfeed/jpeg"))
+    size = sum(file.stat().st_blocks * 512 for file in files)
+    return size / (data.mean_file_size(IMAGES.path()) * IMAGES.samples)
+
+
 def packed_share(workers: int | None) -> float:
     """The share of an epoch's packed rows that is real tokens."""
     batch = {"pack": data.LONGEST, "size": TOKENS.batch_size // data.LONGEST}

@@ -31,8 +31,8 @@ def run(
         references.expected(workload)  # Makes the data that the trials compare with.
     results: dict[str, list[Result]] = defaultdict(list)
     for number in range(1, rounds + 1):
-        data.warm(workload.path())
         for name, measure, subject in trials:
+            (data.evict if workload.cold else data.warm)(workload.path())
             result = isolate.call(measure, subject, workers)
             results[name].append(result)
             rate = f"{result.rate:,.0f} {workload.unit}/s"

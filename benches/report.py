@@ -1,14 +1,14 @@
 """Writes the results as Markdown."""
 
 import platform
+from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import psutil
-from tabulate import tabulate
 
-from benches import data, units, usage
-from benches.contenders import RINGFEED
+from benches import data, memcpy, units, usage
+from benches.contenders import OURS, RINGFEED
 from benches.race import Score
 from benches.targets import Verdict
 from benches.workloads import Workload
@@ -18,12 +18,44 @@ PACKAGES = (
     "torch",
     "torchvision",
     "mlx-data",
+    "spdl",
+    "nvidia-dali-cuda130",
+    "grain",
+    "ffcv",
     "numpy",
     "webdataset",
     "datasets",
     "tokenizers",
     "soundfile",
 )
+
+
+@dataclass(frozen=True)
+class Headline:
+    """ringfeed beside its fastest peer."""
+
+    title: str
+    unit: str
+    rate: float
+    peer: str
+    peer_rate: float
+
+
+@dataclass(frozen=True)
+class Section:
+    """What one part has found."""
+
+    text: str = ""
+    verdicts: list[Verdict] = field(default_factory=list)
+    headline: Headline | None = None
+
+
+def headline(workload: Workload, found: dict[str, Score]) -> Headline | None:
+    rates = {name: score.median.rate for name, score in found.items()}
+    peer = max(rates.keys() - OURS - {memcpy.NAME}, key=rates.__getitem__, default=None)
+    if not (workload.headline and peer and RINGFEED in rates):
+        return None
+    return Headline(workload.headline, workload.unit, rates[RINGFEED], peer, rates[peer])
 
 
 def header(rounds: int, workers: int | None) -> str:
@@ -53,7 +85,7 @@ def scores(workload: Workload, found: dict[str, Score]) -> str:
         }
 
     title = f"**{workload.name}**: {workload.summary}. {_amounts(workload)}."
-    return f"{title}\n\n{_table([row(name, score) for name, score in found.items()])}"
+    return f"{title}\n\n{table([row(name, score) for name, score in found.items()])}"
 
 
 def verdicts(found: list[Verdict]) -> str:
@@ -66,20 +98,21 @@ def verdicts(found: list[Verdict]) -> str:
         }
         for verdict in found
     ]
-    return f"**Targets**\n\n{_table(rows)}"
+    return table(rows)
 
 
 def _amounts(workload: Workload) -> str:
     path, size = workload.path(), f"{workload.batch_size:,}"
     mean = sum(file.stat().st_size for file in data.files_in(path)) / workload.samples
-    kind = f"samples of mean {mean / 1000:.3g} KB on disk" if path.is_dir() else "rows"
+    kind = f"samples of mean {units.number(mean / 1000)} KB on disk" if path.is_dir() else "rows"
     if workload.ragged:
         kind, size = f"sequences with {workload.units():,} tokens", f"at most {size} elements"
     return f"{workload.samples:,} {kind}, in batches of {size}"
 
 
-def _table(rows: list[dict[str, str]]) -> str:
-    return tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True)
+def table(rows: list[dict[str, str]]) -> str:
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _processor() -> str:

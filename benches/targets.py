@@ -9,9 +9,11 @@ from statistics import median
 from benches import data, isolate, memcpy
 from benches.contenders import (
     ENTRIES,
+    FFCV,
     MLX_DATA,
     OURS,
     RINGFEED,
+    RINGFEED_DRAFT,
     RINGFEED_DROP_IN,
     RINGFEED_WINDOWED,
     TORCH_WORKERS,
@@ -20,8 +22,12 @@ from benches.contenders import (
 from benches.race import Score
 from benches.units import MB, duration, megabytes, rate
 from benches.workloads import (
+    CACHED,
     HANDOFF,
     IMAGES,
+    LARGE,
+    LARGE_LATER,
+    LATER,
     RECORDINGS,
     ROWS,
     SHARDS,
@@ -40,6 +46,7 @@ IDLE_SHARE = 0.01
 PACKED_SHARE = 0.99
 DRIFT = 0.15
 BUCKET_SHARE = 0.8
+INDEX_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,17 @@ class Lead:
 
 LEADS = (
     Lead(IMAGES, "first epoch: 1.5 x the fastest peer", 1.5),
+    Lead(LATER, "2.2 x the fastest peer", 2.2),
+    Lead(CACHED, "3.5 x FFCV on decoded pixels", 3.5, (FFCV,)),
+    Lead(LARGE, "draft: twice the rate", 2, (RINGFEED,), RINGFEED_DRAFT),
+    Lead(LARGE_LATER, "draft: twice the rate", 2, (RINGFEED,), RINGFEED_DRAFT),
     Lead(IMAGES, "drop-in: not behind torch with workers", 1, (TORCH_WORKERS,), RINGFEED_DROP_IN),
     Lead(ROWS, "drop-in: 5 x torch with workers", 5, (TORCH_WORKERS,), RINGFEED_DROP_IN),
     Lead(TINY, "drop-in: not behind torch with workers", 1, (TORCH_WORKERS,), RINGFEED_DROP_IN),
     Lead(ROWS, "0.85 x the memcpy limit", 0.85, (memcpy.NAME,)),
+    Lead(ROWS, "1.25 x the fastest peer", 1.25),
     Lead(ROWS, "8 x torch with workers", 8, (TORCH_WORKERS, TORCH_WORKERS_GETITEMS)),
-    Lead(TINY, "ahead of the fastest peer", 1),
+    Lead(TINY, "3 x the fastest peer", 3),
     Lead(HANDOFF, "50 x less time a batch than torch with workers", 50, (TORCH_WORKERS,)),
     Lead(TOKENS, "planned: 3 x the fastest peer", 3),
     Lead(TOKENS, "windowed: 2 x mlx-data", 2, (MLX_DATA,), RINGFEED_WINDOWED),
@@ -127,6 +139,15 @@ def memory(rounds: int, workers: int | None) -> Iterator[Verdict]:
             f"{growth / MB:+.2f} MB in {found.epochs_between} epochs",
             growth < FLAT_BYTES,
         )
+
+
+def index(rounds: int, workers: int | None) -> Iterator[Verdict]:
+    """One round is enough, because the size is the same every time."""
+    from benches import probes
+
+    share = isolate.call(probes.index_share, workers)
+    target = f"at most {INDEX_SHARE:.0%} of the files' size"
+    yield Verdict("JPEG index", target, f"{share:.2%}", 0 < share <= INDEX_SHARE)
 
 
 def start(rounds: int, workers: int | None) -> Iterator[Verdict]:
@@ -214,6 +235,7 @@ def bucket(rounds: int, workers: int | None) -> Iterator[Verdict]:
 
 PROBES = {
     "memory": memory,
+    "index": index,
     "start": start,
     "idle": idle,
     "packing": packing,

@@ -1,5 +1,6 @@
 """Measures one contender on one workload."""
 
+import os
 import time
 from array import array
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,7 @@ class Result:
 def measure(entry: Entry, workers: int | None) -> Result:
     """Call this in a fresh process: it counts all the process's descendants as the loader's."""
     make, workload = entry.factory(), entry.workload
+    os.environ.update(entry.environment)
     with daemon.serve(workers) if entry.contender in OURS else nullcontext() as server:
         setup = Setup(workload, workers or usage.cores(), server.socket if server else None)
         waits = array("d")
@@ -60,6 +62,9 @@ def measure(entry: Entry, workers: int | None) -> Result:
 def _warm_up(epochs: Epochs, workload: Workload) -> float:
     """Runs untimed epochs and checks the first. Returns the wait for its first batch."""
     start = time.perf_counter()
+    if workload.later_epochs:
+        consumer.run_epochs(epochs, workload, waits := array("d"))
+        return waits[0]
     batches = epochs()
     first = next(batches)
     first_wait = time.perf_counter() - start

@@ -29,6 +29,10 @@ class Workload:
     batch_size: int
     first_epoch: bool = False
     """Time the first epoch from the making of the loader, instead of a window after a warm-up."""
+    later_epochs: bool = False
+    """The warm-up is exactly the first epoch."""
+    cold: bool = False
+    """Each trial starts with the data out of the page cache."""
     window_seconds: float = WINDOW_SECONDS
     ragged: bool = False
     """The samples are sequences, and `batch_size` is the most elements, padding included."""
@@ -36,6 +40,8 @@ class Workload:
     """The samples are sequences, and a batch of `batch_size` is as long as its longest."""
     streamed: bool = False
     """A peer's workers each read their own files, so each may end with a short batch."""
+    headline: str = ""
+    """Its name in the README, if it stands there."""
 
     @property
     def unit(self) -> str:
@@ -55,6 +61,46 @@ IMAGES = Workload(
     dtype="uint8",
     batch_size=128,
     first_epoch=True,
+    headline="JPEG decode, crop and flip: first epoch",
+)
+LATER = replace(
+    IMAGES,
+    name="later",
+    summary="the work of images; the second epoch, with no pixel cache",
+    first_epoch=False,
+    later_epochs=True,
+    window_seconds=0,
+    headline="The same, second epoch",
+)
+CACHED = replace(
+    LATER,
+    name="cached",
+    summary="the work of images from decoded pixels; later epochs",
+    window_seconds=WINDOW_SECONDS,
+    headline="The same from cached pixels",
+)
+COLD = replace(
+    IMAGES,
+    name="cold",
+    summary="the work of images; the first epoch, with the files out of the page cache",
+    cold=True,
+    headline="",
+)
+LARGE = replace(
+    IMAGES,
+    name="large",
+    summary="the work of images on 12 megapixels; the first epoch",
+    path=data.large,
+    samples=data.LARGE_COUNT,
+    batch_size=16,
+    headline="",
+)
+LARGE_LATER = replace(
+    LARGE,
+    name="large-later",
+    summary="the work of images on 12 megapixels; later epochs",
+    first_epoch=False,
+    later_epochs=True,
 )
 ROWS = Workload(
     name="rows",
@@ -64,6 +110,7 @@ ROWS = Workload(
     sample_shape=data.ROWS_SHAPE[1:],
     dtype="uint8",
     batch_size=128,
+    headline="Shuffled rows of 150 KB",
 )
 TINY = Workload(
     name="tiny",
@@ -73,6 +120,7 @@ TINY = Workload(
     sample_shape=data.TINY_SHAPE[1:],
     dtype="float32",
     batch_size=256,
+    headline="Shuffled rows of 256 bytes",
 )
 HANDOFF = Workload(
     name="handoff",
@@ -93,6 +141,7 @@ TOKENS = Workload(
     batch_size=16_384,
     window_seconds=1.5,
     ragged=True,
+    headline="Tokens, batched by a budget",
 )
 SHARDS = replace(
     IMAGES,
@@ -100,6 +149,7 @@ SHARDS = replace(
     summary=f"the work of images, from tar shards of {formats.SHARD_SAMPLES}; the first epoch",
     path=formats.shards,
     streamed=True,
+    headline="JPEGs from tar shards",
 )
 TEXTS = Workload(
     name="texts",
@@ -112,6 +162,7 @@ TEXTS = Workload(
     first_epoch=True,
     padded=True,
     streamed=True,
+    headline="Parquet text, tokenised",
 )
 RECORDINGS = Workload(
     name="recordings",
@@ -123,6 +174,7 @@ RECORDINGS = Workload(
     batch_size=32,
     first_epoch=True,
     padded=True,
+    headline="FLAC recordings",
 )
 
 TENFOLD = {
@@ -137,5 +189,8 @@ TENFOLD = {
 
 WORKLOADS = {
     workload.name: workload
-    for workload in (IMAGES, ROWS, TINY, HANDOFF, TOKENS, SHARDS, TEXTS, RECORDINGS)
+    for workload in (
+        *(IMAGES, LATER, CACHED, COLD, LARGE, LARGE_LATER, SHARDS),
+        *(ROWS, TINY, HANDOFF, TOKENS, TEXTS, RECORDINGS),
+    )
 }

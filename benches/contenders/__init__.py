@@ -5,7 +5,9 @@ process that measures it, so that no contender pays for another's libraries.
 """
 
 from collections.abc import Callable, Iterator
+from ctypes.util import find_library
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,8 +15,13 @@ from typing import Any
 import numpy as np
 
 from benches.workloads import (
+    CACHED,
+    COLD,
     HANDOFF,
     IMAGES,
+    LARGE,
+    LARGE_LATER,
+    LATER,
     RECORDINGS,
     ROWS,
     SHARDS,
@@ -46,6 +53,13 @@ class Entry:
     workload: Workload
     function: str
     settings: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def lacks(self) -> str | None:
+        """The system packages that it needs, if they are missing."""
+        if self.contender == FFCV and not find_spec("ffcv"):
+            return "libopencv-dev and libturbojpeg0-dev"
+        return "ffmpeg" if self.contender == SPDL and not find_library("avfilter") else None
 
     def factory(self) -> Callable[..., Epochs]:
         return resolve_name(f"{__name__}.{self.function}")
@@ -54,23 +68,57 @@ class Entry:
 RINGFEED = "ringfeed"
 RINGFEED_WINDOWED = "ringfeed-windowed"
 RINGFEED_DROP_IN = "ringfeed-drop-in"
-OURS = frozenset({RINGFEED, RINGFEED_WINDOWED, RINGFEED_DROP_IN})
+RINGFEED_NO_INDEX = "ringfeed-no-index"
+RINGFEED_DRAFT = "ringfeed-draft"
+OURS = frozenset({RINGFEED, RINGFEED_WINDOWED, RINGFEED_DROP_IN, RINGFEED_NO_INDEX, RINGFEED_DRAFT})
 TORCH_WORKERS = "torch-workers"
 TORCH_WORKERS_GETITEMS = "torch-workers-getitems"
 TORCH_INLINE = "torch-inline"
 TORCH_INLINE_SLICES = "torch-inline-slices"
 MLX_DATA = "mlx-data"
+SPDL = "spdl"
+DALI = "dali"
+GRAIN = "grain"
+FFCV = "ffcv"
 WEBDATASET = "webdataset"
 DATASETS = "datasets"
 DATASETS_THREADS = "datasets-threads"
 SOUNDFILE = "soundfile"
 
+
 # docs/benchmarks.md lists the settings that were tried.
+def _on_jpegs(workload: Workload, *only: str) -> list[Entry]:
+    entries = [
+        Entry(RINGFEED, workload, "ringfeed_loader:load"),
+        Entry(TORCH_WORKERS, workload, "torch_images:load", {"prefetch": 8}),
+        Entry(MLX_DATA, workload, "mlx_data:images", {"by_sample": True}),
+        Entry(SPDL, workload, "spdl_threads:images"),
+        Entry(DALI, workload, "dali_cpu:images"),
+        Entry(GRAIN, workload, "grain_opencv:images"),
+    ]
+    return [entry for entry in entries if not only or entry.contender in only]
+
+
+# A quarter of 4000 x 3000, at which the smallest crop still has about 224 pixels a side.
+DRAFT = {"draft": 750}
+
+SWEEP_ENTRIES = (
+    Entry(RINGFEED, IMAGES, "ringfeed_loader:load", {"share": True}),
+    Entry(TORCH_WORKERS, IMAGES, "torch_images:load", {"prefetch": 8, "extra_workers": -1}),
+)
+
 ENTRIES = (
-    Entry(RINGFEED, IMAGES, "ringfeed_loader:load"),
+    *_on_jpegs(IMAGES),
     Entry(RINGFEED_DROP_IN, IMAGES, "torch_images:load", {"prefetch": 8}),
-    Entry(TORCH_WORKERS, IMAGES, "torch_images:load", {"prefetch": 8}),
-    Entry(MLX_DATA, IMAGES, "mlx_data:images", {"by_sample": True}),
+    *_on_jpegs(LATER),
+    Entry(RINGFEED_NO_INDEX, LATER, "ringfeed_loader:load", {}, {"RINGFEED_JPEG_INDEX": "0"}),
+    Entry(RINGFEED, CACHED, "ringfeed_loader:load", {"cache": "4GiB"}),
+    Entry(FFCV, CACHED, "ffcv_raw:images"),
+    *_on_jpegs(COLD, RINGFEED, TORCH_WORKERS, MLX_DATA),
+    *_on_jpegs(LARGE, RINGFEED, MLX_DATA),
+    Entry(RINGFEED_DRAFT, LARGE, "ringfeed_loader:load", DRAFT),
+    *_on_jpegs(LARGE_LATER, RINGFEED),
+    Entry(RINGFEED_DRAFT, LARGE_LATER, "ringfeed_loader:load", DRAFT),
     Entry(RINGFEED, ROWS, "ringfeed_loader:load"),
     Entry(RINGFEED_DROP_IN, ROWS, "torch_arrays:per_sample", {"extra_workers": 1}),
     Entry(TORCH_WORKERS, ROWS, "torch_arrays:per_sample", {"extra_workers": 1}),

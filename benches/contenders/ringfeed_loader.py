@@ -7,18 +7,22 @@ from typing import Any
 import ringfeed
 from benches import data, formats
 from benches.contenders import Epochs, Setup
-from benches.workloads import CROP, MAX_TOKENS, SORT_WINDOW, Workload
+from benches.workloads import CROP, IMAGES, MAX_TOKENS, SORT_WINDOW, Workload
 
-# The field that a trainer reads, by workload; "x" for the others.
-FIELDS = {"images": "image", "shards": "jpg", "texts": "tokens", "recordings": "audio"}
+# The field that a trainer reads, by workload; "image" or "x" for the others.
+FIELDS = {"shards": "jpg", "texts": "tokens", "recordings": "audio"}
 
 
-def load(setup: Setup, lengths: str | None = None, **stream_keys: Any) -> Epochs:
+def load(
+    setup: Setup, lengths: str | None = None, draft: int | None = None, **stream_keys: Any
+) -> Epochs:
     stream = spec(setup.workload) | stream_keys
     if lengths:
         stream["batch"]["lengths"] = lengths
+    if draft:
+        stream["ops"][0]["draft"] = draft
     loader = ringfeed.Loader(stream, socket=str(setup.socket))
-    field = itemgetter(FIELDS.get(setup.workload.name, "x"))
+    field = itemgetter(FIELDS.get(setup.workload.name, "image" if "ops" in stream else "x"))
     return lambda: map(field, loader)
 
 
@@ -27,8 +31,8 @@ def spec(workload: Workload) -> dict[str, Any]:
         batch = {"key": "x", "max_elements": workload.batch_size, "window": SORT_WINDOW}
         return ragged_spec(workload.path(), batch)
     match workload.name:
-        case "images" | "shards":
-            kind = "image_folder" if workload.name == "images" else "tar"
+        case name if workload.sample_shape == IMAGES.sample_shape:
+            kind = "tar" if name == "shards" else "image_folder"
             # The default scale and ratio are torchvision's, and so the workload's.
             crop = {"op": "random_resized_crop", "size": CROP}
             ops = [{"op": "decode_image"}, crop, {"op": "random_hflip"}]

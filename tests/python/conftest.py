@@ -1,6 +1,8 @@
 import contextlib
+import json
 import os
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -82,3 +84,13 @@ def serve():
     """Starts daemons with the given flags, and stops them after the test."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **options: stack.enter_context(Daemon(*args, **options))
+
+
+@pytest.fixture(scope="session")
+def examples():
+    """Each Rust example's program. The Rust tests have usually built them."""
+    words = "cargo build -q --locked --workspace --exclude ringfeed-python --examples"
+    root = Path(__file__).parents[2]
+    lines = subprocess.check_output([*words.split(), "--message-format=json"], cwd=root)
+    programs = (json.loads(line).get("executable") for line in lines.splitlines())
+    return {Path(program).name: program for program in programs if program}

@@ -72,7 +72,11 @@ def test_every_kind_of_stream_has_the_same_bytes(daemon, tmp_path, kind):
         [DECODE, CROP, FLIP, {"op": "channels_first"}, {"op": "normalize", "mean": 0.5, "std": 2}],
         [DECODE, {"op": "resize", "size": 55}, {"op": "random_crop", "size": 20, "padding": 3}],
         [DECODE, {"op": "channels_first"}, CROP],
-        [{**DECODE, "output": "whole"}, {**CROP, "output": "part"}, {"op": "keep", "fields": ["whole", "part"]}],
+        [
+            {**DECODE, "output": "whole"},
+            {**CROP, "output": "part"},
+            {"op": "keep", "fields": ["whole", "part"]},
+        ],
         [DECODE, {"op": "filter", "max_length": 63}, CROP],
         [DECODE, {"op": "center_crop", "size": 60}],
     ],

@@ -19,7 +19,6 @@ import ringfeed
 from harness import is_alive, wait_until
 from jobs import COMMAND, documents, job, numbers, picture, pictures, run, shard, tone
 from servers import Server, running
-from test_own_sources import examples  # noqa: F401
 
 DECODE = [{"op": "decode_image"}]
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20}
@@ -355,7 +354,7 @@ def test_a_python_op_may_raise_crash_and_hang(tmp_path):
 
 # The fixture may have to build all the dependencies.
 @pytest.mark.timeout(120, func_only=True)
-def test_a_command_s_own_workers_are_used(examples, tmp_path):  # noqa: F811
+def test_a_command_s_own_workers_are_used(examples, tmp_path):
     def stream(*command, **args):
         source = {"kind": "command", "command": list(command), "args": {"len": 30, **args}}
         return {"source": source, "batch": {"size": 4}}

@@ -1,10 +1,8 @@
 """The manual's references to tests and to its own pages."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *ROOT.glob("docs/*.md")]
+from manual import PAGES, ROOT
 
 
 def test_every_promise_names_tests_that_exist():

@@ -9,46 +9,10 @@ import pytest
 from PIL import Image, ImageOps
 
 import ringfeed
+from pictures import encode, patched, picture, pillow, segments
 
 # Heights and widths on both sides of a block, of an MCU and of a vector.
 SIZES = [(1, 1), (2, 3), (9, 4), (8, 5), (16, 16), (17, 33), (47, 130), (120, 161)]
-
-
-def picture(height=47, width=70, mode="RGB"):
-    """Smooth on the left and noisy on the right, so that there are both short and full blocks."""
-    y, x = np.mgrid[:height, :width]
-    smooth = np.stack([y * 2 + x, x * 3, 255 - y * 2, x + 50], axis=-1) % 256
-    noise = np.random.default_rng(0).integers(256, size=smooth.shape)
-    pixels = np.where((x > width // 2)[..., None], noise, smooth).astype(np.uint8)
-    if mode == "CMYK":
-        return Image.frombytes(mode, (width, height), pixels.tobytes())
-    image = Image.fromarray(pixels)
-    return image.convert(mode) if "A" in mode else image.convert("RGB").convert(mode)
-
-
-def encode(image, format, **options):
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()
-
-
-def pillow(file, mode="RGB"):
-    return np.atleast_3d(Image.open(io.BytesIO(file)).convert(mode))
-
-
-def segments(jpeg, code):
-    """The start and end of each segment with this marker, before the first scan."""
-    at = 2
-    while jpeg[at + 1] != 0xDA:
-        end = at + 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big")
-        if jpeg[at + 1] == code:
-            yield at, end
-        at = end
-
-
-def patched(jpeg, code, offset, data):
-    start = next(segments(jpeg, code))[0] + 4 + offset
-    return jpeg[:start] + data + jpeg[start + len(data) :]
 
 
 @pytest.fixture
@@ -111,6 +75,27 @@ def test_a_crop_of_a_jpeg_equals_that_part_of_pillows(decode, progressive, resta
     crops = decode(files, {"op": "center_crop", "size": [20, 30]})
     for n, (got, file) in enumerate(zip(crops, files, strict=True)):
         np.testing.assert_array_equal(got, pillow(file)[40 + n :, 30 + 2 * n :][:20, :30])
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("least", [1, 20, 40, 200])
+def test_a_draft_has_the_size_of_pillows_and_nearly_its_pixels(decode, least, progressive):
+    kinds = [("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2), ("CMYK", 0)]
+    files = [
+        encode(picture(*size, mode), "JPEG", subsampling=subsampling, progressive=progressive)
+        for size in [(3, 5), (17, 33), (79, 130), (80, 81), (203, 161)]
+        for mode, subsampling in kinds
+    ]
+    for n, (got, file) in enumerate(zip(decode(files, draft=least), files, strict=True)):
+        image = Image.open(io.BytesIO(file))
+        image.draft(None, (least, least))
+        due = np.asarray(image.convert("RGB"))
+        assert (got.shape, np.abs(got.astype(int) - due).max() <= 3) == (due.shape, True), n
+
+
+def test_a_draft_leaves_other_formats_whole(decode):
+    file = encode(picture(), "PNG")
+    np.testing.assert_array_equal(decode([file], draft=1)[0], pillow(file))
 
 
 def test_unusual_jpegs_equal_pillow(decode):

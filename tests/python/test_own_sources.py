@@ -4,35 +4,15 @@ import gzip
 import json
 import os
 import signal
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ringfeed
-from harness import is_alive, python, wait_until
+from harness import is_alive, own_workers, python, wait_until
 
 # The fixture may have to build all the dependencies.
 pytestmark = pytest.mark.timeout(120, func_only=True)
-
-
-@pytest.fixture(scope="module")
-def examples():
-    """Each Rust example's program. The Rust tests have usually built them."""
-    words = "cargo build -q --locked --workspace --exclude ringfeed-python --examples"
-    root = Path(__file__).parents[2]
-    lines = subprocess.check_output([*words.split(), "--message-format=json"], cwd=root)
-    programs = (json.loads(line).get("executable") for line in lines.splitlines())
-    return {Path(program).name: program for program in programs if program}
-
-
-def own_workers(daemon, count):
-    def pids():
-        return [one["pid"] for trainer in daemon.status()["trainers"] for one in trainer["workers"]]
-
-    wait_until(lambda: len(pids()) == count)
-    return pids()
 
 
 def test_a_rust_worker_feeds_a_python_trainer(daemon, loader, examples, tmp_path, monkeypatch):

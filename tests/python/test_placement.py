@@ -1,10 +1,11 @@
 """Workers and rings on a made-up machine with two sockets and eight GPUs."""
 
 import os
+from pathlib import Path
 
 import pytest
 
-from harness import npy_spec, numbered, wait_until
+from harness import Daemon, npy_spec, numbered, wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
 HALVES = [CORES[: len(CORES) // 2], CORES[len(CORES) // 2 :]]
@@ -114,3 +115,19 @@ def test_the_workers_follow_the_affinity_and_one_node_needs_no_placing(serve, sp
         assert daemon.status()["trainers"][0]["numa_node"] is None
     assert f"with {len(HALVES[0])} workers" in daemon.log.read_text()
     assert {worker["numa_node"] for worker in daemon.status()["workers"]} == {None}
+
+
+def test_the_workers_follow_the_quota_of_a_cgroup():
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = [path for _, controllers, path in lines if "cpu" in controllers.split(",")]
+    if not own or not os.access(parent := f"/sys/fs/cgroup/cpu{own[0]}", os.W_OK):
+        pytest.skip("needs root and version 1 of the cpu cgroup")
+    folder = Path(parent, f"ringfeed-test-{os.getpid()}")
+    write(folder, **{"cpu.cfs_period_us": 100_000, "cpu.cfs_quota_us": 100_000})
+    try:
+        enter = ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
+        with Daemon(wrapper=enter) as daemon:
+            assert "with 1 worker" in daemon.log.read_text()
+    finally:
+        wait_until(lambda: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()

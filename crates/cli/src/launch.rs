@@ -14,7 +14,6 @@ use std::time::Duration;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, setsid};
-use ringfeed_coordinator::MANAGER_VARIABLES;
 use ringfeed_protocol::VERSION;
 use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 
@@ -52,10 +51,6 @@ fn launch(Args { version, socket }: Args, program: &Program) -> Result {
     command.arg("--socket").arg(socket.path()).arg(format!("--idle={}", idle.as_secs()));
     command.args(setting("RINGFEED_MEMORY", memory)?.map(|bytes| format!("--memory={bytes}")));
     command.arg("--trim-log").stdin(Stdio::null());
-    // The trainer may be a service, whose manager would take the daemon's news for its own.
-    for name in MANAGER_VARIABLES {
-        command.env_remove(name);
-    }
     shed_inheritance()?;
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };

@@ -10,7 +10,6 @@ use ringfeed_protocol::socket::SocketPath;
 use ringfeed_protocol::spec::{JobFile, SpecError, StreamSpec, Table};
 
 use crate::access::Access;
-use crate::limits::memory_limit;
 
 pub const MAX_WORKERS: usize = 1024;
 const MAX_GROUP: usize = 1 << 16;
@@ -136,8 +135,7 @@ impl Means {
 
     fn new(flags: &Options, written: &Written) -> Result<Means, String> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let limit =
-            memory_limit().map_err(|error| format!("cannot read the RAM's size: {error}"))?;
+        let limit = ringfeed_protocol::cgroup::memory_limit();
         let memory = flags.memory.or(written.memory).unwrap_or(limit / 4);
         // The rest is for the processes themselves.
         let most = limit / 4 * 3;

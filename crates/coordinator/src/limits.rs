@@ -1,18 +1,10 @@
-//! How much memory, and how many descriptors, this process may use.
+//! How many descriptors this process may use.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
-use ringfeed_protocol::cgroup;
-
-/// The RAM, or the cgroup's limit if that is less. Shared memory counts against the cgroup, where
-/// the penalty for too much is an OOM kill and not an error.
-pub fn memory_limit() -> io::Result<u64> {
-    let ram = nix::sys::sysinfo::sysinfo()?.ram_total();
-    Ok(cgroup::memory_limit().map_or(ram, |limit| limit.min(ram)))
-}
 
 /// What a descriptor is for, and how many it must leave for more urgent things. The last few are
 /// for replacing a worker, and for telling a trainer why it is refused.

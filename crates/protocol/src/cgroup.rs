@@ -28,9 +28,12 @@ fn folders(membership: &str, root: &Path) -> Vec<PathBuf> {
     chains.flatten().collect()
 }
 
-/// The least limit of this process's cgroup and of those above it.
-pub fn memory_limit() -> Option<u64> {
-    least_limit(&folders(&membership(std::process::id()), Path::new(ROOT)))
+/// The RAM, or the least limit of this process's cgroup and of those above it. Shared memory counts
+/// against the cgroup, where the penalty for too much is an OOM kill and not an error.
+pub fn memory_limit() -> u64 {
+    let limit = least_limit(&folders(&membership(std::process::id()), Path::new(ROOT)));
+    let ram = nix::sys::sysinfo::sysinfo().map(|system| system.ram_total());
+    limit.into_iter().chain(ram).min().unwrap_or(u64::MAX)
 }
 
 fn least_limit(folders: &[PathBuf]) -> Option<u64> {

@@ -150,7 +150,7 @@ mod tests {
         let fd = Shelf::make(1 << 20).unwrap();
         let [writer, reader] = [(); 2].map(|()| Shelf::open(&fd, 10).unwrap());
         writer.put(3, &(0..32), &[b"abc", b"12345678"]).unwrap();
-        assert_eq!(read(&reader, 3, 0).unwrap(), b"abc\0\0\0\0\012345678");
+        assert_eq!(read(&reader, 3, 0).unwrap(), b"abc\0\0\0\0\x0012345678");
         assert_eq!((writer.put(4, &(0..32), &[b"d"]), read(&reader, 4, 0)), (None, None));
         assert_eq!((reader.end(), writer.put(1 << 40, &(0..PAGE), &[])), (24, None));
 

@@ -65,6 +65,11 @@ pub trait Source {
     #[doc(hidden)]
     fn expect(&mut self, _indices: &[u64]) {}
 
+    /// This worker is about to be asked for the sample, and is waiting for a disk. It should set the
+    /// kernel reading, and return.
+    #[doc(hidden)]
+    fn request(&mut self, _index: u64) {}
+
     /// The file that a sample is listed in, at which the paths in it start.
     #[doc(hidden)]
     fn origin(&self, _index: u64) -> Option<&Path> {

@@ -1,6 +1,7 @@
 //! The worker loop: takes tasks from the coordinator, and has sources write samples where they say.
 
 mod cache;
+mod disk;
 mod indexer;
 mod process;
 mod retry;
@@ -20,6 +21,7 @@ use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_shm::{Blob, Segment};
 use ringfeed_source::{Errand, Index, Source};
 
+use disk::Disk;
 use indexer::Indexer;
 pub use process::enlist;
 use retry::Retry;
@@ -46,6 +48,7 @@ struct Worker {
     caches: HashMap<SegmentId, cache::Opened>,
     tasks: VecDeque<Task>,
     retry: Retry,
+    disk: Disk,
 }
 
 /// Works for the coordinator at the other end of `socket`, until it closes it.
@@ -70,6 +73,7 @@ fn run_with(socket: UnixStream, sources: Sources, indexer: Indexer) -> Result<()
         caches: HashMap::new(),
         tasks: VecDeque::new(),
         retry: Retry::default(),
+        disk: Disk::default(),
     };
     match worker.serve() {
         Err(LinkError::Closed) => Ok(()),
@@ -126,6 +130,7 @@ impl Worker {
             }
         };
         let (time, mut stages) = (start.elapsed(), None);
+        self.disk.learn(time);
         if has_errand && let Ok(source) = find(&mut self.streams, task.stream) {
             stages = task.is_timed.then(|| source.stages(time));
             source.set_errand(&Errand::default());
@@ -168,16 +173,8 @@ impl Worker {
                 self.segments.insert(id, segment);
             }
             ToWorker::Load(mut task) => {
-                if !task.expected.is_empty()
-                    && let Ok(source) = find(&mut self.streams, task.stream)
-                {
-                    let cache = task.cache.as_ref();
-                    let cache =
-                        cache.and_then(|span| Some((self.caches.get(&span.segment)?, span)));
-                    let is_cached =
-                        |index| cache.is_some_and(|(cache, span)| cache.has(index, span));
-                    task.expected.retain(|&index| index < source.len() && !is_cached(index));
-                    source.expect(&task.expected);
+                if self.disk.is_cold() || !task.expected.is_empty() {
+                    self.look_ahead(&mut task);
                 }
                 self.tasks.push_back(task);
             }
@@ -198,6 +195,22 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    /// Tells a task's source what it will be asked for, unless the cache has that.
+    fn look_ahead(&mut self, task: &mut Task) {
+        let Ok(source) = find(&mut self.streams, task.stream) else { return };
+        let (len, cache) = (source.len(), task.cache.as_ref());
+        let cache = cache.and_then(|span| Some((self.caches.get(&span.segment)?, span)));
+        let is_due =
+            |&index: &u64| index < len && !cache.is_some_and(|(it, span)| it.has(index, span));
+        if self.disk.is_cold() {
+            task.samples.iter().copied().filter(is_due).for_each(|index| source.request(index));
+        }
+        task.expected.retain(is_due);
+        if !task.expected.is_empty() {
+            source.expect(&task.expected);
+        }
     }
 
     fn load(&mut self, task: &Task) -> Result<Outcome, Failure> {

@@ -10,7 +10,6 @@ use std::{env, fs, io};
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, setsid};
-use ringfeed_coordinator::MANAGER_VARIABLES;
 use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 use ringfeed_protocol::status::State;
 use ringfeed_shm::Page;
@@ -71,10 +70,6 @@ impl<'a> Keeper<'a> {
         let mut serve = self.program.child("serve");
         serve.arg("--socket").arg(self.socket()).args(&self.flags);
         serve.env("RINGFEED_LOG", env::var_os("RINGFEED_LOG").unwrap_or("warn".into()));
-        // What a service manager has set is for the command.
-        for name in MANAGER_VARIABLES {
-            serve.env_remove(name);
-        }
         // What is meant for the command must not end the daemon: a terminal's signals and the
         // group's miss it, and it and its workers ignore the warnings that a scheduler sends to all.
         let shelter = || {

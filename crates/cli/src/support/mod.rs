@@ -16,7 +16,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, raise};
 use nix::unistd::{getpid, getppid};
 use ringfeed::internal::{Bar, FieldKind, Invitation};
-use ringfeed_coordinator::{MAX_WORKERS, check_memory};
+use ringfeed_coordinator::{MANAGER_VARIABLES, MAX_WORKERS, check_memory};
 use ringfeed_protocol::spec::parse_size;
 use ringfeed_protocol::{printable, progress};
 
@@ -80,6 +80,10 @@ impl Program {
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).arg(subcommand);
+        // This process may be part of a service, whose manager would take a daemon's news for its own.
+        for name in MANAGER_VARIABLES {
+            command.env_remove(name);
+        }
         command
     }
 

@@ -31,8 +31,12 @@ const FINISHED: SystemTime = SystemTime::UNIX_EPOCH;
 
 /// The most bytes to keep on disk.
 pub fn limit() -> Result<u64, String> {
-    let Ok(text) = std::env::var(LIMIT_VARIABLE) else { return Ok(DEFAULT_LIMIT) };
-    parse_size(&text).map_err(|why| format!("{LIMIT_VARIABLE}: {why}"))
+    size_in(LIMIT_VARIABLE, DEFAULT_LIMIT)
+}
+
+pub fn size_in(variable: &str, default: u64) -> Result<u64, String> {
+    let Ok(text) = std::env::var(variable) else { return Ok(default) };
+    parse_size(&text).map_err(|why| format!("{variable}: {why}"))
 }
 
 /// Writes a file's bytes. It must write the same ones in every process.

@@ -5,6 +5,7 @@
 
 pub mod ahead;
 pub mod disk;
+pub mod entry_points;
 mod find;
 pub mod listing;
 mod per_process;
@@ -18,6 +19,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use ringfeed_source::SampleError;
 use serde::{Deserialize, Serialize};
 
@@ -175,6 +177,14 @@ pub fn read_whole<'a>(
             "the file was {change} while it was being read"
         )))),
         None => read.map_err(fail),
+    }
+}
+
+/// Sets the kernel reading `bytes` of a local file into the page cache.
+pub fn request(file: &std::fs::File, bytes: std::ops::Range<u64>) {
+    // A length of 0 would mean all the rest. A failure shows when the bytes are read.
+    if let (Ok(start), Ok(len @ 1..)) = (bytes.start.try_into(), bytes.count().try_into()) {
+        let _ = posix_fadvise(file, start, len, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
     }
 }
 

@@ -55,6 +55,12 @@ impl File {
         })
     }
 
+    pub fn request(&self, bytes: std::ops::Range<u64>) {
+        if let Way::Local(file) = &self.way {
+            super::request(file, bytes);
+        }
+    }
+
     /// Why what was just read cannot be trusted, if so. Decoders make a failed read look like
     /// damaged data, so ask this before believing them.
     pub fn trouble(&self, gate: &Gate) -> Option<String> {

@@ -7,7 +7,7 @@ use image::metadata::Orientation;
 use super::jpeg::{JpegDecoder, is_jpeg};
 use super::orient::Upright;
 use super::pixels::convert_row;
-use super::{Rect, Size, Strips, View, library};
+use super::{EntryStore, Rect, Size, Strips, View, library};
 use crate::buffer::Buffer;
 use crate::simd::Simd;
 
@@ -19,6 +19,8 @@ pub struct DecodeOptions {
     pub channels: usize,
     pub exif: bool,
     pub max_pixels: usize,
+    /// A JPEG is halved, up to three times, while its shorter side stays at least this long.
+    pub draft: usize,
 }
 
 impl DecodeOptions {
@@ -52,24 +54,29 @@ impl Decoder {
         &mut self,
         file: &[u8],
         options: DecodeOptions,
+        store: &mut dyn EntryStore,
         then: impl FnOnce(&mut dyn Strips) -> T,
     ) -> Result<T, String> {
-        catch_unwind(AssertUnwindSafe(|| self.lend(file, options, then))).unwrap_or_else(|_| {
-            // Tables may be half built.
-            *self = Decoder::default();
-            Err("its decoder panicked, most likely on damaged data; save the image again".into())
-        })
+        catch_unwind(AssertUnwindSafe(|| self.lend(file, options, store, then))).unwrap_or_else(
+            |_| {
+                // Tables may be half built.
+                *self = Decoder::default();
+                Err("its decoder panicked, most likely on damaged data; save the image again"
+                    .into())
+            },
+        )
     }
 
     fn lend<T>(
         &mut self,
         file: &[u8],
         options: DecodeOptions,
+        store: &mut dyn EntryStore,
         then: impl FnOnce(&mut dyn Strips) -> T,
     ) -> Result<T, String> {
         let (mut jpeg, mut other);
         let (stored, orientation): (&mut dyn Strips, _) = if is_jpeg(file) {
-            jpeg = self.jpeg.open(file, options)?;
+            jpeg = self.jpeg.open(file, options, store)?;
             let exif = jpeg.exif().filter(|_| options.exif);
             (&mut jpeg, exif.and_then(Orientation::from_exif_chunk))
         } else {
@@ -128,20 +135,5 @@ impl Strips for Converted<'_> {
                 sink(top + first, View::packed(self.strip.all(), size, self.channels));
             }
         });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    #[cfg(feature = "pnm")]
-    fn a_panic_is_an_error_and_the_decoder_goes_on() {
-        let (mut decoder, file) = (Decoder::default(), b"P5 2 1 255 ab");
-        let options = DecodeOptions { channels: 1, exif: false, max_pixels: 2 };
-        let outcome: Result<(), _> = decoder.open(file, options, |_| panic!("a bug"));
-        assert!(outcome.unwrap_err().contains("panicked"));
-        assert_eq!(decoder.open(file, options, |image| image.size().width), Ok(2));
     }
 }

@@ -1,9 +1,10 @@
-//! Decoding images and moving their pixels. Nothing here knows of specs or fields.
+//! Decoding images and changing their pixels. Nothing here knows of specs or fields.
 //!
 //! Ops describe their work as a [`Geometry`]. A [`Renderer`] then asks the image for just the
 //! pixels that the result needs, in strips, and writes the result where it is told.
 
 mod decode;
+mod edit;
 mod geometry;
 mod jpeg;
 mod library;
@@ -11,10 +12,14 @@ mod orient;
 mod pixels;
 mod render;
 mod resample;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use decode::{DecodeOptions, Decoder};
+pub use edit::{Edit, Editor, Sampling};
 pub use geometry::{Border, Geometry, Padding};
+pub use jpeg::EntryStore;
 pub use library::lacks_feature;
 pub use pixels::split_channels;
 pub use render::Renderer;

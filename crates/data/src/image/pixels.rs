@@ -68,6 +68,22 @@ pub fn split_channels(simd: Simd, from: &[u8], channels: usize, element: usize, 
     );
 }
 
+/// Turns three planes of bytes into pixels.
+pub fn join_channels(simd: Simd, planes: &[u8], to: &mut [u8]) {
+    let (red, rest) = planes.split_at(planes.len() / 3);
+    let (green, blue) = rest.split_at(red.len());
+    simd.run(
+        #[inline(always)]
+        || {
+            let colours = red.iter().zip(green).zip(blue);
+            for ([r, g, b], ((&red, &green), &blue)) in to.as_chunks_mut().0.iter_mut().zip(colours)
+            {
+                (*r, *g, *b) = (red, green, blue);
+            }
+        },
+    );
+}
+
 /// Turns 8-bit grey or RGB pixels, with or without alpha, into `channels` of 1 (grey) or 3 (RGB).
 /// Alpha is dropped, and grey is ITU-R 601 luma, both as in Pillow.
 pub fn convert_row(simd: Simd, from: &[u8], pixel: usize, channels: usize, to: &mut [u8]) {

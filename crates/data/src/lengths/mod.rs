@@ -149,7 +149,7 @@ pub(crate) fn no_index(why: &str) -> String {
 fn is_too_large(len: u64, fields: &[Field]) -> bool {
     let axes: u64 = fields.iter().map(|field| varying(field).count() as u64).sum();
     len.saturating_mul(axes.max(1) * size_of::<u32>() as u64)
-        > sources::npy::memory() / MEMORY_SHARE
+        > ringfeed_protocol::cgroup::memory_limit() / MEMORY_SHARE
 }
 
 /// The axes of `field` whose extents differ between samples.

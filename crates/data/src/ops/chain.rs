@@ -323,6 +323,10 @@ impl Source for Chain {
         }
     }
 
+    fn request(&mut self, index: u64) {
+        self.source.request(index);
+    }
+
     fn origin(&self, index: u64) -> Option<&Path> {
         self.source.origin(index)
     }

@@ -8,6 +8,7 @@ use super::op::{Fault, Input, Op};
 use super::random::Occasion;
 use super::store::Output;
 use crate::buffer::Buffer;
+use crate::files::entry_points::{Index, Visit};
 use crate::image::{
     DecodeOptions, Decoder, Geometry, Renderer, Size, Strips, View, lacks_feature, split_channels,
 };
@@ -53,6 +54,16 @@ impl Form {
     pub fn extents<T: Copy>(self, shape: &[T]) -> [T; 2] {
         let skip = usize::from(self.layout == Layout::ChannelsFirst);
         [shape[skip], shape[skip + 1]]
+    }
+
+    pub fn size(self, shape: &[usize]) -> Size {
+        let [height, width] = self.extents(shape);
+        Size { height, width }
+    }
+
+    /// The bytes of all channels of one pixel.
+    pub fn pixel(self) -> usize {
+        self.channels.unwrap_or(1) * self.dtype.size()
     }
 
     fn shape<T: From<usize>, S: FromIterator<T>>(self, extents: [T; 2]) -> S {
@@ -111,8 +122,14 @@ pub fn add_move(
 }
 
 pub struct ImageRun {
-    decode: Option<(DecodeOptions, Decoder)>,
+    decode: Option<Decoding>,
     shaper: Shaper,
+}
+
+pub struct Decoding {
+    pub options: DecodeOptions,
+    pub decoder: Decoder,
+    pub index: Index,
 }
 
 /// The part of a run that follows decoding.
@@ -129,10 +146,10 @@ struct Shaper {
 
 impl ImageRun {
     /// A run that takes an image of form `from`, or decodes one, and gives it the form `to`.
-    pub fn new(decode: Option<DecodeOptions>, from: Form, to: Form) -> Box<ImageRun> {
+    pub fn new(decode: Option<Decoding>, from: Form, to: Form) -> Box<ImageRun> {
         let (simd, renderer, interleaved) = Default::default();
         let shaper = Shaper { from, moves: Vec::new(), to, simd, renderer, interleaved };
-        Box::new(ImageRun { decode: decode.map(|options| (options, Decoder::default())), shaper })
+        Box::new(ImageRun { decode, shaper })
     }
 
     /// Takes on the work of `next`. Splitting channels commutes with every move, so it comes last.
@@ -148,12 +165,12 @@ impl Op for ImageRun {
         let mut rooms = Rooms { output: Some(output), left: &mut [], count: input.samples.len() };
         let bytes = input.bytes.len() / input.samples.len();
         for (row, &sample) in input.samples.iter().enumerate() {
-            let (seed, epoch, occurrence) = (input.seed, input.epoch, input.occurrences[row]);
-            let occasion = Occasion { seed, epoch, sample, occurrence, position: 0 };
+            let occasion = input.occasion(row, 0);
             let bytes = &input.bytes[row * bytes..][..bytes];
-            if let Some((options, decoder)) = &mut self.decode {
-                let mut is_sound = false;
-                let shaped = decoder.open(bytes, *options, |image| {
+            if let Some(Decoding { options, decoder, index }) = &mut self.decode {
+                let (mut is_sound, mut visit) =
+                    (false, Visit { index, source: input.source, sample });
+                let shaped = decoder.open(bytes, *options, &mut visit, |image| {
                     is_sound = true;
                     let geometry = shaper.plan(image.size(), occasion)?;
                     shaper.render(&geometry, image, 0, rooms.next(shaper.to, geometry.size())?);
@@ -165,8 +182,7 @@ impl Op for ImageRun {
                     false => Fault::Data { verb: "decode", why },
                 })??;
             } else {
-                let [height, width] = shaper.from.extents(input.shape);
-                let size = Size { height, width };
+                let size = shaper.from.size(input.shape);
                 let geometry = shaper.plan(size, occasion)?;
                 shaper.render_array(
                     &geometry,
@@ -180,7 +196,7 @@ impl Op for ImageRun {
     }
 
     fn trim(&mut self) {
-        if let Some((_, decoder)) = &mut self.decode {
+        if let Some(Decoding { decoder, .. }) = &mut self.decode {
             decoder.trim();
         }
         self.shaper.renderer.trim();

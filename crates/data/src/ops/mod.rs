@@ -3,10 +3,12 @@
 //! Each op's `add` reads its keys and adds a step to a [`Graph`] of values. The graph fuses what it
 //! can and becomes a [`Chain`], which is itself a [`Source`].
 
+mod augment;
 mod cast;
 mod center_crop;
 mod chain;
 mod channels_first;
+mod color_jitter;
 mod convert;
 mod copy;
 pub mod cut;
@@ -31,9 +33,11 @@ mod program;
 pub mod python;
 mod random;
 mod random_crop;
+mod random_erasing;
 mod random_hflip;
 mod random_resized_crop;
 mod resize;
+mod retouch;
 mod store;
 #[cfg_attr(not(feature = "tokenize"), path = "tokenize/absent.rs")]
 pub mod tokenize;
@@ -60,6 +64,7 @@ const OPS: &[(&str, Add)] = &[
     ("cast", cast::add),
     ("center_crop", center_crop::add),
     ("channels_first", channels_first::add),
+    ("color_jitter", color_jitter::add),
     ("copy", copy::add),
     ("decode_audio", decode_audio::add),
     ("decode_image", decode_image::add),
@@ -69,26 +74,32 @@ const OPS: &[(&str, Add)] = &[
     ("log_mel", log_mel::add),
     ("normalize", normalize::add),
     ("python", python::add),
+    ("rand_augment", augment::add_rand),
     ("random_crop", random_crop::add),
+    ("random_erasing", random_erasing::add),
     ("random_hflip", random_hflip::add),
     ("random_resized_crop", random_resized_crop::add),
     ("resize", resize::add),
     ("tokenize", tokenize::add),
+    ("trivial_augment", augment::add_trivial),
     ("truncate", truncate::add),
 ];
 
-/// The ops that must know an image's channels before they see it.
-const IMAGE_OPS: &[&str] = &[
-    "center_crop",
-    "channels_first",
+/// The ops whose results differ between epochs. All of them work on images.
+const RANDOM_OPS: &[&str] = &[
+    "color_jitter",
+    "rand_augment",
     "random_crop",
+    "random_erasing",
     "random_hflip",
     "random_resized_crop",
-    "resize",
+    "trivial_augment",
 ];
 
-/// The ops whose results differ between epochs.
-const RANDOM_OPS: &[&str] = &["random_crop", "random_hflip", "random_resized_crop"];
+/// Whether an op must know an image's channels before it sees it.
+fn is_image_op(name: &str) -> bool {
+    RANDOM_OPS.contains(&name) || ["center_crop", "channels_first", "resize"].contains(&name)
+}
 
 /// `source`, with `recipe`'s ops applied to every sample.
 pub fn apply(recipe: &Recipe, source: Box<dyn Source>) -> Result<Box<dyn Source>, SpecError> {

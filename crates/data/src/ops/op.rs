@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use ringfeed_source::{SampleError, Source};
 
+use super::random::Occasion;
 use super::store::Output;
 
 /// Work that makes one value from another. The shape of the result must not depend on a random
@@ -59,6 +60,14 @@ pub struct Input<'a> {
     pub occurrences: &'a [u64],
     pub seed: u64,
     pub epoch: u64,
+}
+
+impl Input<'_> {
+    /// That of the op at `position`, for the sample in `row`.
+    pub fn occasion(&self, row: usize, position: usize) -> Occasion {
+        let (sample, occurrence) = (self.samples[row], self.occurrences[row]);
+        Occasion { seed: self.seed, epoch: self.epoch, sample, occurrence, position }
+    }
 }
 
 /// Why a step failed. The chain finds out for which sample, and names it.

@@ -32,6 +32,18 @@ impl Occasion {
 pub struct Draws(ChaCha8Rng);
 
 impl Draws {
+    pub fn bits(&mut self) -> u64 {
+        self.0.next_u64()
+    }
+
+    /// The sides of a rectangle with a `share` of `area`, and a `ratio` of the first side to the second
+    /// whose logarithm is uniform.
+    pub fn sides(&mut self, area: usize, share: [f64; 2], ratio: [f64; 2]) -> [usize; 2] {
+        let area = area as f64 * self.between(share[0], share[1]);
+        let ratio = self.between(ratio[0].ln(), ratio[1].ln()).exp();
+        [area * ratio, area / ratio].map(|square| square.sqrt().round_ties_even() as usize)
+    }
+
     /// Uniform from `low` up to, but not including, `high`.
     pub fn between(&mut self, low: f64, high: f64) -> f64 {
         let unit = (self.0.next_u64() >> 11) as f64 / (1u64 << 53) as f64;

@@ -1,11 +1,10 @@
 //! `random_crop`: a part of fixed size from anywhere in an image, which may be padded first.
 
-use ringfeed_array::Scalar;
 use ringfeed_protocol::spec::{Entry, SpecError, Table};
 
 use super::graph::Graph;
 use super::image_keys::{self, MAX_SIDE, one_or_more};
-use super::image_run::{Form, Move, add_move, choose_image};
+use super::image_run::{Move, add_move, choose_image};
 use super::random::Occasion;
 use crate::image::{Border, Geometry, Padding, Size};
 
@@ -19,7 +18,8 @@ struct RandomCrop {
 pub fn add(keys: &Table<'_>, graph: &mut Graph) -> Result<(), SpecError> {
     let own = ["size", "padding", "pad_if_needed", "fill", "padding_mode"];
     let (image, form) = choose_image(keys, graph, &own, false)?;
-    let constant = Border::Constant(fill(keys, form)?.into());
+    let fill = keys.or("fill", vec![0; form.pixel()], |fill| image_keys::pixel(fill, form))?;
+    let constant = Border::Constant(fill.into());
     let modes = [
         ("constant", constant.clone()),
         ("edge", Border::Edge),
@@ -44,26 +44,6 @@ fn padding(entry: &Entry<'_>) -> Result<Padding, SpecError> {
         _ => Err(entry
             .error("expected one integer, [sideways, up and down] or [left, top, right, bottom]")),
     }
-}
-
-/// The bytes of one pixel of padding.
-fn fill(keys: &Table<'_>, form: Form) -> Result<Vec<u8>, SpecError> {
-    let (channels, dtype) = (form.channels.unwrap_or(1), form.dtype);
-    let Some(entry) = keys.get("fill") else { return Ok(vec![0; channels * dtype.size()]) };
-    let values = one_or_more(&entry);
-    if values.len() != 1 && values.len() != channels {
-        return Err(
-            entry.error(format!("expected one number, or one for each of {channels} channels"))
-        );
-    }
-    let mut pixel = Vec::new();
-    for value in values.iter().cycle().take(channels) {
-        let number = value.number()?;
-        let scalar = Scalar::new(dtype, number)
-            .ok_or_else(|| value.error(format!("{number} does not fit the image's {dtype}")))?;
-        pixel.extend(scalar.bytes());
-    }
-    Ok(pixel)
 }
 
 impl Move for RandomCrop {

@@ -3,6 +3,7 @@
 use ringfeed_protocol::spec::{SpecError, Table};
 
 use super::graph::Graph;
+use super::image_keys;
 use super::image_run::{Move, add_move, choose_image};
 use super::random::Occasion;
 use crate::image::Geometry;
@@ -13,11 +14,7 @@ struct RandomFlip {
 
 pub fn add(keys: &Table<'_>, graph: &mut Graph) -> Result<(), SpecError> {
     let image = choose_image(keys, graph, &["p"], false)?;
-    let p = keys.or("p", 0.5, |entry| {
-        let p = entry.float().ok().filter(|p| (0.0..=1.0).contains(p));
-        p.ok_or_else(|| entry.expected("a probability from 0 to 1"))
-    })?;
-    add_move(keys, graph, image, RandomFlip { p })
+    add_move(keys, graph, image, RandomFlip { p: image_keys::probability(keys)? })
 }
 
 impl Move for RandomFlip {

@@ -49,9 +49,7 @@ impl RandomResizedCrop {
         let whole = |side: f64| side.round_ties_even() as usize;
         let [narrowest, widest] = self.ratio;
         for _ in 0..TRIES {
-            let area = from.pixels() as f64 * draws.between(self.scale[0], self.scale[1]);
-            let ratio = draws.between(narrowest.ln(), widest.ln()).exp();
-            let (height, width) = (whole((area / ratio).sqrt()), whole((area * ratio).sqrt()));
+            let [width, height] = draws.sides(from.pixels(), self.scale, self.ratio);
             if (1..=from.height).contains(&height) && (1..=from.width).contains(&width) {
                 let top = draws.up_to(from.height - height);
                 return Rect { top, left: draws.up_to(from.width - width), height, width };

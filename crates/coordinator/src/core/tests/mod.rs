@@ -9,7 +9,7 @@ use std::sync::Arc;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use ringfeed_array::{DType, Field};
 use ringfeed_plan::{Mark, Order, Rank};
-use ringfeed_protocol::message::{Description, Outcome, Progress, SpecText};
+use ringfeed_protocol::message::{Description, Done, Outcome, Progress, SpecText};
 use ringfeed_protocol::outline::{self, Extent, LengthTable};
 use ringfeed_protocol::spec::StreamSpec;
 use serde_json::json;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use ringfeed_array::{DType, Field};
 use ringfeed_plan::Order;
 use ringfeed_protocol::message::{
-    Delivery, Description, Outcome, Place, Progress, SpecText, Target, Task,
+    Delivery, Description, Done, Outcome, Place, Progress, SpecText, Target, Task,
 };
 use ringfeed_protocol::outline::{self, Extent, LengthTable};
 use ringfeed_protocol::spec::LengthsWanted;

@@ -23,6 +23,18 @@ impl<'a> Bits<'a> {
         bits
     }
 
+    /// How many bits have been consumed.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.next * 8 - self.count as usize
+    }
+
+    pub fn seek(&mut self, position: usize) {
+        *self = Bits { next: position / 8, word: 0, count: 0, ..*self };
+        self.refill();
+        self.consume(position as u32 % 8);
+    }
+
     /// Allows 56 bits to be consumed.
     #[inline(always)]
     pub fn refill(&mut self) {

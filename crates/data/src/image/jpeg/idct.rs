@@ -3,11 +3,11 @@
 //! That transform is linear between its two roundings, so it is written here as a matrix, which
 //! suits multiply-add instructions. Both versions wrap and saturate alike on damaged data.
 
-use super::Block;
+use super::{Block, reduced};
 use crate::simd::Simd;
 
 /// For outputs 0 to 3: the weights of inputs 0, 4, 2 and 6, in units of 2^-13.
-const EVEN: [[i16; 4]; 4] = [
+pub const EVEN: [[i16; 4]; 4] = [
     [8192, 8192, 10703, 4433],
     [8192, -8192, 4433, -10704],
     [8192, -8192, -4433, 10704],
@@ -15,7 +15,7 @@ const EVEN: [[i16; 4]; 4] = [
 ];
 
 /// The weights of inputs 1, 3, 5 and 7. Output 7 - n is output n with these negated.
-const ODD: [[i16; 4]; 4] = [
+pub const ODD: [[i16; 4]; 4] = [
     [11363, 9633, 6437, 2260],
     [9633, -2259, -11362, -6436],
     [6437, -11362, 2261, 9633],
@@ -23,10 +23,23 @@ const ODD: [[i16; 4]; 4] = [
 ];
 
 /// The bits dropped after the pass down the columns, and after the pass along the rows.
-const SHIFTS: [i32; 2] = [11, 18];
+pub const SHIFTS: [i32; 2] = [11, 18];
 
-/// Writes an even number of `blocks` side by side into 8 rows of `out`, and zeroes them.
-pub fn transform(simd: Simd, blocks: &mut [Block], steps: &Block, out: &mut [u8], stride: usize) {
+/// Writes an even number of `blocks` side by side into `side` rows of `out`, and zeroes what it has read.
+pub fn transform(
+    simd: Simd,
+    side: usize,
+    blocks: &mut [Block],
+    steps: &Block,
+    out: &mut [u8],
+    stride: usize,
+) {
+    match side {
+        1 => return reduced::flat(blocks, steps, out),
+        2 => return reduced::transform::<2>(simd, blocks, steps, out, stride),
+        4 => return reduced::transform::<4>(simd, blocks, steps, out, stride),
+        _ => {}
+    }
     #[cfg(target_arch = "x86_64")]
     if simd.has_avx2() {
         // SAFETY: the processor has AVX2.
@@ -69,7 +82,7 @@ fn pass(input: [[i16; 8]; 8], shift: i32) -> [[i16; 8]; 8] {
 
 /// Two blocks at a time, one in each half of the vectors.
 #[cfg(target_arch = "x86_64")]
-mod avx2 {
+pub mod avx2 {
     use std::arch::x86_64::*;
 
     use bytemuck::cast;
@@ -81,15 +94,8 @@ mod avx2 {
 
     #[target_feature(enable = "avx2")]
     pub fn transform(blocks: &mut [Block], steps: &Block, out: &mut [u8], stride: usize) {
-        let steps: [__m128i; 8] = cast(*steps);
         for (n, pair) in blocks.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-            let [left, right]: [[__m128i; 8]; 2] = cast(*pair);
-            let mut rows = [_mm256_setzero_si256(); 8];
-            for (y, row) in rows.iter_mut().enumerate() {
-                let both = _mm256_set_m128i(right[y], left[y]);
-                *row = _mm256_mullo_epi16(both, _mm256_broadcastsi128_si256(steps[y]));
-            }
-            *pair = [[0; 64]; 2];
+            let rows = take(pair, steps);
             let columns = pass::<{ SHIFTS[1] }>(transpose(pass::<{ SHIFTS[0] }>(rows)));
             let out = &mut out[16 * n..][..7 * stride + 16];
             for (y, two) in to_rows(columns).into_iter().enumerate() {
@@ -99,6 +105,20 @@ mod avx2 {
                 store(&mut out[(2 * y + 1) * stride..], _mm256_extracti128_si256::<1>(two));
             }
         }
+    }
+
+    /// The rows of two blocks, times their steps. It zeroes the blocks.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn take(pair: &mut [Block; 2], steps: &Block) -> Lines {
+        let [left, right, steps]: [[__m128i; 8]; 3] = cast([pair[0], pair[1], *steps]);
+        let mut rows = [_mm256_setzero_si256(); 8];
+        for (y, row) in rows.iter_mut().enumerate() {
+            let both = _mm256_set_m128i(right[y], left[y]);
+            *row = _mm256_mullo_epi16(both, _mm256_broadcastsi128_si256(steps[y]));
+        }
+        *pair = [[0; 64]; 2];
+        rows
     }
 
     #[inline]
@@ -179,7 +199,7 @@ mod tests {
 
     fn samples(simd: Simd, coefficients: &[i16], step: i16) -> [u8; 128] {
         let (mut blocks, mut out) = (coefficients.as_chunks().0.to_vec(), [0; 128]);
-        transform(simd, &mut blocks, &[step; 64], &mut out, 16);
+        transform(simd, 8, &mut blocks, &[step; 64], &mut out, 16);
         assert_eq!(blocks, [[0; 64]; 2]);
         out
     }

@@ -1,7 +1,8 @@
 //! A JPEG decoder that does only the work that a crop needs.
 //!
 //! It stops below the crop, passes over the blocks beside and above it without keeping them, and
-//! hands on each row of MCUs while that is still in the cache. The format is ITU-T T.81. The
+//! hands on each row of MCUs while that is still in the cache. Blocks that it has passed
+//! once it need not read again: see [`entries`]. The format is ITU-T T.81. The
 //! arithmetic is that of libjpeg's defaults, so the pixels are those that Pillow gives.
 //!
 //! Every check is made by [`JpegDecoder::open`], on the whole file. As in libjpeg, damage within
@@ -9,6 +10,7 @@
 
 mod bits;
 mod colour;
+mod entries;
 mod frame;
 mod huffman;
 mod idct;
@@ -16,10 +18,13 @@ mod markers;
 mod pairs;
 mod planes;
 mod progressive;
+mod reduced;
 mod scan;
 mod sequential;
 mod skips;
 
+pub use entries::EntryStore;
+use entries::{Entries, Extent};
 use huffman::Tables;
 use markers::Parsed;
 use planes::Planes;
@@ -62,13 +67,16 @@ pub struct JpegDecoder {
     tables: Tables,
     blocks: Buffer,
     nonzero: Buffer,
+    entries: Vec<u64>,
     planes: Planes,
 }
 
 /// A file that has passed every check.
 pub struct Jpeg<'a> {
     decoder: &'a mut JpegDecoder,
+    file: &'a [u8],
     parsed: Parsed<'a>,
+    store: &'a mut dyn EntryStore,
 }
 
 impl JpegDecoder {
@@ -76,9 +84,11 @@ impl JpegDecoder {
         &'a mut self,
         file: &'a [u8],
         options: DecodeOptions,
+        store: &'a mut dyn EntryStore,
     ) -> Result<Jpeg<'a>, String> {
-        let parsed = markers::parse(file, options, &mut self.data)?;
-        Ok(Jpeg { decoder: self, parsed })
+        let mut parsed = markers::parse(file, options, &mut self.data)?;
+        parsed.frame.draft(options.draft);
+        Ok(Jpeg { decoder: self, file, parsed, store })
     }
 
     pub fn trim(&mut self) {
@@ -106,7 +116,8 @@ impl Strips for Jpeg<'_> {
     }
 
     fn read(&mut self, rect: Rect, sink: &mut dyn FnMut(usize, View<'_>)) {
-        let JpegDecoder { simd, data, tables, blocks, nonzero, planes } = &mut *self.decoder;
+        let JpegDecoder { simd, data, tables, blocks, nonzero, entries, planes } =
+            &mut *self.decoder;
         let Parsed { frame, scans, colours, .. } = &self.parsed;
         let (simd, window) = (*simd, frame.window(rect));
         let mut planes = planes.start(simd, frame, *colours, &window, rect);
@@ -119,11 +130,20 @@ impl Strips for Jpeg<'_> {
             let mut blocks = Blocks::new(frame, &window, 1, blocks);
             tables.load(scan, true);
             let mut reader = sequential::Rows::new(frame, scan, data, tables, &window, &blocks);
+            if window.rows.start > 0 || window.columns.len() < frame.mcus.width {
+                let extent = Extent {
+                    bytes: data.len(),
+                    mcus: frame.mcus.pixels(),
+                    components: frame.components.len(),
+                    restart_interval: scan.restart_interval,
+                };
+                reader.entries = Entries::recall(self.file, extent, self.store, entries);
+            }
             for row in window.rows.clone() {
                 reader.read(simd, row, 0, &mut blocks);
                 planes.show(row, &mut blocks, 0, sink);
             }
-            return;
+            return reader.entries.keep(self.store);
         }
 
         let mut blocks = Blocks::new(frame, &window, window.rows.len(), blocks);

@@ -35,16 +35,18 @@ impl Planes {
     ) -> Showing<'a> {
         // Pixels are made from a multiple of every coarseness on, counted from the window's edge.
         let left = rect.left - window.columns.start * frame.mcu.width;
-        let start = left - left % (frame.mcu.width / 8);
+        let start = left - left % frame.sampling.width;
         let len = (left + rect.width - start).next_multiple_of(STEP);
         let rooms = self.samples.iter_mut().zip(&mut self.upsampled);
         let planes = frame.components.iter().zip(rooms).map(|(component, (samples, upsampled))| {
             let (coarseness, whole) = (frame.coarseness(component), frame.samples(component));
-            let columns = window.columns.start * 8 * component.across
-                ..window.columns.end * 8 * component.across;
-            let (stride, rows) = (columns.len() + 2 * MARGIN, 8 * component.down);
+            let columns = window.columns.start * component.side * component.across
+                ..window.columns.end * component.side * component.across;
+            let (stride, rows) = (columns.len() + 2 * MARGIN, component.side * component.down);
             let blend = match (coarseness.height, coarseness.width) {
                 (1, 1) => Blend::None,
+                // As in libjpeg, a draft at an eighth is not blended.
+                _ if frame.mcu == frame.sampling => Blend::Repeat,
                 (1, 2) if whole.width > 2 => Blend::Across,
                 (2, 2) if whole.width > 2 => Blend::Both,
                 (2, 1) => Blend::Down,
@@ -130,8 +132,8 @@ impl Showing<'_> {
             for y in 0..component.down {
                 let blocks =
                     &mut blocks.all[first + (kept * component.down + y) * across..][..across];
-                let out = &mut plane.samples[(1 + 8 * y) * plane.stride + MARGIN..];
-                idct::transform(simd, blocks, steps, out, plane.stride);
+                let out = &mut plane.samples[(1 + component.side * y) * plane.stride + MARGIN..];
+                idct::transform(simd, component.side, blocks, steps, out, plane.stride);
             }
             // At the image's edges, a sample is blended with itself.
             if matches!(plane.blend, Blend::Across | Blend::Both) {
@@ -144,7 +146,7 @@ impl Showing<'_> {
 
         // The last row of these MCUs may be blended with the first of the next.
         let bottom = (row + 1) * frame.mcu.height;
-        let waits = frame.mcu.height > 8 && bottom < frame.size.height;
+        let waits = frame.sampling.height > 1 && bottom < frame.size.height;
         let rows = self.next..(bottom - usize::from(waits)).min(rect.top + rect.height);
         if rows.is_empty() {
             return;

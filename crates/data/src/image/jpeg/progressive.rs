@@ -25,7 +25,7 @@ impl<'a> History<'a> {
         let (mut starts, mut len) = (SmallVec::new(), 0);
         for component in &frame.components {
             starts.push(len);
-            len += window.rows.end * frame.mcus().width * component.down * component.across;
+            len += window.rows.end * frame.mcus.width * component.down * component.across;
         }
         let nonzero = room.room(len);
         nonzero.fill(0);

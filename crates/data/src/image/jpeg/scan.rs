@@ -9,6 +9,7 @@ use super::bits::{Bits, PADDING};
 use super::frame::{Frame, Window};
 use super::huffman::Lengths;
 use crate::buffer::{Buffer, KEPT_BYTES};
+use crate::image::Size;
 
 pub struct Scan<'a> {
     pub components: Vec<ScanComponent<'a>>,
@@ -42,6 +43,11 @@ impl Data {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.ends.clear();
+    }
+
+    /// The coded bytes of all scans.
+    pub fn len(&self) -> usize {
+        self.bytes.len() - PADDING * self.ends.len()
     }
 
     pub fn trim(&mut self) {
@@ -114,6 +120,8 @@ impl<'a> Blocks<'a> {
 pub struct Unit {
     /// The component's position in the scan.
     pub component: usize,
+    /// Whether only its DC coefficient is shown.
+    pub is_flat: bool,
     /// Its place in [`Blocks`] for the window's first MCU, and the steps to the next MCUs.
     first: usize,
     across: usize,
@@ -146,25 +154,25 @@ impl Order {
         if let [only] = &scan.components[..] {
             let (component, (first, down)) =
                 (&frame.components[only.index], blocks.grids[only.index]);
-            let samples = frame.samples(component);
-            let scale = |mcus: &Range<usize>, blocks: usize, samples: usize| {
-                mcus.start * blocks..(mcus.end * blocks).min(samples.div_ceil(8))
+            let Size { height, width } = component.blocks;
+            let scale = |mcus: &Range<usize>, blocks: usize, all: usize| {
+                mcus.start * blocks..(mcus.end * blocks).min(all)
             };
             let window = Window {
-                rows: scale(&window.rows, component.down, samples.height),
-                columns: scale(&window.columns, component.across, samples.width),
+                rows: scale(&window.rows, component.down, height),
+                columns: scale(&window.columns, component.across, width),
             };
-            units.push(Unit { component: 0, first, across: 1, down });
-            return Order { units, width: samples.width.div_ceil(8), interval, window };
+            units.push(Unit { component: 0, is_flat: component.side == 1, first, across: 1, down });
+            return Order { units, width, interval, window };
         }
         for (position, ScanComponent { index, .. }) in scan.components.iter().enumerate() {
             let (component, (first, stride)) = (&frame.components[*index], blocks.grids[*index]);
             let (across, down) = (component.across, component.down * stride);
             units.extend((0..component.down * across).map(|n| {
                 let first = first + n / across * stride + n % across;
-                Unit { component: position, first, across, down }
+                Unit { component: position, is_flat: component.side == 1, first, across, down }
             }));
         }
-        Order { units, width: frame.mcus().width, interval, window: window.clone() }
+        Order { units, width: frame.mcus.width, interval, window: window.clone() }
     }
 }

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Block;
 use super::bits::Bits;
+use super::entries::{Entries, Entry};
 use super::frame::{Frame, Window};
 use super::huffman::{Table, Tables};
 use super::scan::{Blocks, Data, Order, Scan, Unit};
@@ -23,6 +24,8 @@ pub struct Rows<'a> {
     bits: Bits<'a>,
     /// Each component's latest DC coefficient.
     predictors: [i16; 4],
+    /// Those that it uses, and adds to.
+    pub entries: Entries<'a>,
 }
 
 impl<'a> Rows<'a> {
@@ -41,7 +44,8 @@ impl<'a> Rows<'a> {
         };
         let units =
             order.units.iter().map(|unit| (*unit, table(unit, 0), table(unit, 1))).collect();
-        Rows { scan, data, order, units, next: 0, end: 0, bits: Bits::new(&[]), predictors: [0; 4] }
+        let (bits, entries) = (Bits::new(&[]), Entries::none());
+        Rows { scan, data, order, units, next: 0, end: 0, bits, predictors: [0; 4], entries }
     }
 
     /// The rows of this scan's MCUs that lie in the window.
@@ -64,13 +68,16 @@ impl<'a> Rows<'a> {
                 self.end = self.next.saturating_add(self.order.interval);
                 (self.bits, self.predictors) = (self.data.bits(self.scan, n), [0; 4]);
             }
+            if let Some((mcu, entry)) = self.entries.latest(self.next, wanted) {
+                (self.next, self.predictors) = (mcu, entry.predictors);
+                self.bits.seek(entry.bit);
+            }
             let passed = 0..wanted - self.next;
             simd.run(
                 #[inline(always)]
                 || self.mcus::<false>(0, passed, &mut []),
             );
-            self.next = end.min(self.end);
-            let columns = wanted - first..self.next - first;
+            let columns = wanted - first..end.min(self.end) - first;
             simd.run(
                 #[inline(always)]
                 || self.mcus::<true>(kept, columns, blocks.all),
@@ -78,14 +85,22 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Goes on by as many MCUs as there are `columns`.
     #[inline(always)]
     fn mcus<const KEEP: bool>(&mut self, row: usize, columns: Range<usize>, blocks: &mut [Block]) {
         // A copy, so that it stays in registers.
         let mut bits = self.bits;
-        for column in columns {
+        let (first, stride) = (self.next, self.entries.stride);
+        let mut due = first.div_ceil(stride);
+        self.next += columns.len();
+        for (mcu, column) in (first..).zip(columns) {
             // Where the data ends too soon, the rest of the interval is grey, as in libjpeg.
             if bits.is_overrun() {
                 break;
+            }
+            if mcu == due * stride {
+                self.entries.note(due, Entry { bit: bits.position(), predictors: self.predictors });
+                due += 1;
             }
             for (unit, dc, ac) in &self.units {
                 let size = dc.code.read(&mut bits);
@@ -94,10 +109,12 @@ impl<'a> Rows<'a> {
                 if KEEP {
                     let block = &mut blocks[unit.place(row, column)];
                     block[0] = *predictor;
-                    ac.pairs.read(&ac.code, &mut bits, block);
-                } else {
-                    ac.skips.pass(&ac.code, &mut bits);
+                    if !unit.is_flat {
+                        ac.pairs.read(&ac.code, &mut bits, block);
+                        continue;
+                    }
                 }
+                ac.skips.pass(&ac.code, &mut bits);
             }
         }
         self.bits = bits;

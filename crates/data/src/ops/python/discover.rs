@@ -10,7 +10,7 @@ use ringfeed_source::SampleError;
 use super::hook::Call;
 use super::stage::Function;
 use super::value::Value;
-use crate::ops::IMAGE_OPS;
+use crate::ops::is_image_op;
 
 /// So many samples are tried in the source's order. The search then goes on in a shuffled one, since
 /// data is often sorted by what a function drops.
@@ -99,7 +99,7 @@ fn widened(seen: Field, later: &[Entry<'_>]) -> Field {
         let per_channel = |key: &str| op.value[key].as_array().map(Vec::len).filter(|&n| n > 1);
         let has_channels = match per_channel("mean").or(per_channel("std")) {
             Some(count) => shape.get(channels) == Some(&count),
-            None => shape.len() == 3 && IMAGE_OPS.iter().any(|op| name == op),
+            None => shape.len() == 3 && name.as_str().is_some_and(is_image_op),
         };
         has_channels && (field.is_null() || *field == *seen.name || is_made)
     };

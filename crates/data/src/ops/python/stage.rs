@@ -260,6 +260,10 @@ impl Source for Stage {
         self.function.source.expect(indices);
     }
 
+    fn request(&mut self, index: u64) {
+        self.function.source.request(index);
+    }
+
     fn origin(&self, index: u64) -> Option<&Path> {
         self.function.source.origin(index)
     }

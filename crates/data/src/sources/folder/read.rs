@@ -12,7 +12,7 @@ use ringfeed_source::{DType, Field, Index, Lookahead, Rows, SampleError, Source}
 
 use super::packed::Packed;
 use super::{Summary, edits};
-use crate::files::{File, Limit, Object, is_url};
+use crate::files::{self, File, Limit, Object, is_url};
 use crate::sources::file::Stamp;
 use crate::sources::gate::Gate;
 use crate::sources::report::shown;
@@ -178,6 +178,13 @@ impl Source for Folder {
 
     fn expect(&mut self, indices: &[u64]) {
         self.fetch(indices.iter().copied());
+    }
+
+    fn request(&mut self, index: u64) {
+        let path = Some(self.locate(index).0).filter(|path| !is_url(path));
+        if let Some(Ok((file, metadata))) = path.map(|path| self.gate.open(&path)) {
+            files::request(&file, 0..metadata.len());
+        }
     }
 
     fn name(&self, index: u64) -> String {

@@ -231,6 +231,11 @@ impl Source for Joined {
         }
     }
 
+    fn request(&mut self, index: u64) {
+        let (member, index) = self.starts.locate(index);
+        self.members[member].source.request(index);
+    }
+
     fn classes(&self) -> &[String] {
         &self.classes
     }

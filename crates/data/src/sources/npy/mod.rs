@@ -27,7 +27,6 @@ pub use self::column::{Column, Span};
 pub use self::convert::{arrange, finish, write_in_c_order};
 pub use self::header::Header;
 pub use self::integers::Integers;
-pub use self::readahead::memory;
 use super::gate::Gate;
 use super::paths::{self, Named};
 use super::report::{Tally, shown};

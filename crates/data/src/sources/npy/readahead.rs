@@ -4,17 +4,11 @@
 //! a file that fits in memory that is the quickest way in. Long rows arrive sooner if they are
 //! requested together, and in a file that does not fit, the window is evicted before it is used.
 
-use std::fs;
-
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::sysinfo::sysinfo;
+use ringfeed_protocol::cgroup::memory_limit;
 
 /// Rows of this size are worth a request each.
 const LONG_ROW: usize = 64 << 10;
-
-/// Where a container sees its memory limit, under cgroup v2 and v1.
-const LIMITS: [&str; 2] =
-    ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
 /// Decides when to make requests. They cost a system call a row, so they stop while the rows are
 /// found in memory, and start again after a group that had to wait for the disk.
@@ -26,7 +20,7 @@ pub struct Readahead {
 
 impl Readahead {
     pub fn new(row_bytes: usize, total_bytes: u64) -> Readahead {
-        let memory = memory();
+        let memory = memory_limit();
         let can_help = row_bytes >= LONG_ROW || total_bytes > memory / 2;
         Readahead { can_help, is_cold: can_help, exceeds_memory: total_bytes > memory }
     }
@@ -52,18 +46,10 @@ impl Readahead {
     }
 }
 
-/// The machine's memory or its container's limit, in bytes.
-#[expect(clippy::disallowed_methods, reason = "the paths are not a spec's")]
-pub fn memory() -> u64 {
-    let limits =
-        LIMITS.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-    limits.chain(sysinfo().map(|system| system.ram_total())).min().unwrap_or(u64::MAX)
-}
-
 #[test]
 fn requests_stop_once_a_group_needs_no_disk() {
     assert!(!Readahead::new(256, 1 << 20).is_due());
-    for mut readahead in [Readahead::new(LONG_ROW, 1 << 20), Readahead::new(256, memory())] {
+    for mut readahead in [Readahead::new(LONG_ROW, 1 << 20), Readahead::new(256, memory_limit())] {
         assert!(readahead.is_due());
         // The first round may have to page in this very code.
         (0..2).for_each(|_| readahead.learn(readahead.disk_reads()));

@@ -90,6 +90,9 @@ pub trait Format: Sized + Send + Sync + 'static {
         rows: &mut dyn Rows,
     ) -> Result<(), Fault>;
 
+    /// Has `file` [request](File::request) what `read` will need of it, if that is worth a call.
+    fn request(&self, _at: At<'_, Self>, _file: &File) {}
+
     /// The sample within its file, such as "line 3".
     fn name(&self, at: At<'_, Self>) -> String {
         format!("row {}", at.row)

@@ -258,6 +258,17 @@ impl<F: Format> Source for Shards<F> {
         }
     }
 
+    fn request(&mut self, index: u64) {
+        if self.is_coded || self.is_remote || self.direct.is_some() {
+            return;
+        }
+        let (library, (block, row)) = (&*self.library, self.library.rows.locate(index));
+        let at = library.at(block, row);
+        if let Ok(file) = self.files.get(at.shard, &library.shard(at).object, &library.gate) {
+            library.format.request(at, file);
+        }
+    }
+
     fn name(&self, index: u64) -> String {
         let (block, row) = self.library.rows.locate(index);
         let at = self.library.at(block, row);

@@ -16,7 +16,7 @@ use super::packed::Packed;
 use super::report::Tally;
 use super::shards::{At, Content, Fault, Format, Input, Scan, Shard, Shell, has_ending};
 use super::{DEFAULT_MAX_FILE_SIZE, columns};
-use crate::files::Limit;
+use crate::files::{File, Limit};
 
 pub struct Tar {
     /// For each field, the extensions that may give it.
@@ -225,6 +225,15 @@ impl Format for Tar {
             })?;
         }
         Ok(())
+    }
+
+    fn request(&self, at: At<'_, Tar>, file: &File) {
+        for member in record(at).members() {
+            let extension = &at.summary[usize::from(member.extension)].name;
+            if at.catalog.schema.iter().any(|column| column.extensions.contains(extension)) {
+                file.request(member.offset..member.offset.saturating_add(member.size));
+            }
+        }
     }
 
     fn name(&self, at: At<'_, Tar>) -> String {

@@ -35,7 +35,7 @@ impl Caches {
         mut lent: impl Iterator<Item = &'a CacheSpan>,
     ) {
         let floor = match chore {
-            CacheChore::Make(_) => return drop(self.0.insert(id, 0..0)),
+            CacheChore::Make(_) => return _ = self.0.insert(id, 0..0),
             CacheChore::Evict(range) => range.end - PAGE,
             CacheChore::Free => usize::MAX,
         };

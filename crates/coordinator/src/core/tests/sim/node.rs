@@ -267,7 +267,10 @@ impl Node {
             && worker.health == Health::Dead
         {
             let outcome = Outcome::Loaded { shapes: Vec::new(), skipped: Vec::new() };
-            self.tell(Event::FromWorker(id, FromWorker::Done(Done { nanos: 1, outcome })));
+            self.tell(Event::FromWorker(
+                id,
+                FromWorker::Done(ringfeed_protocol::message::Done { nanos: 1, outcome }),
+            ));
         }
         self.deaths += 1;
         for (task, &sample) in oldest.iter().flat_map(|t| t.samples.iter().map(move |s| (t, s))) {
