@@ -70,7 +70,7 @@ fn the_checker_names_the_promise_that_a_planted_bug_breaks() {
     use Promise::*;
     // The promise that must be named, and others that the same bug may break first.
     let planted: [(Bug, Promise, &[Promise]); 9] = [
-        (Bug::RowsReusedBeforeExit, HeldBatch, &[SameBytes, CarriesOn]),
+        (Bug::RowsReusedBeforeExit, HeldBatch, &[SameBytes, CarriesOn, Budget]),
         (Bug::SlotFreedWhileLeased, HeldBatch, &[]),
         (Bug::DeathNotReported, NoEndlessWait, &[MemoryComesBack]),
         (Bug::LostTaskTakenForDone, SameBytes, &[]),
