@@ -154,7 +154,7 @@ def test_rand_augment_gives_what_torchvision_can(apply, mode, keys):
 
 
 def test_trivial_augment_gives_what_torchvision_can_at_every_magnitude(apply):
-    image = photo(34, 37)
+    image = photo(34, 38)
     possible = outcomes(v2.TrivialAugmentWide(), image, 31, range(31))
     assert assert_drawn_from(apply(image, 6000, {"op": "trivial_augment"}), possible) > 0.99
 
