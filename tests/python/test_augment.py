@@ -57,7 +57,9 @@ def distance(one, other):
 @pytest.mark.parametrize("quality", JITTERS)
 def test_each_jitter_is_within_one_of_torchvision(apply, quality, mode):
     image = np.atleast_3d(picture(90, 131, mode)).transpose(2, 0, 1).copy()
-    for value in [-0.5, -0.13, 0.02, 1 / 3, 0.5] if quality == "hue" else [0.0, 0.3, 0.97, 1.4, 2.0]:
+    for value in (
+        [-0.5, -0.13, 0.02, 1 / 3, 0.5] if quality == "hue" else [0.0, 0.3, 0.97, 1.4, 2.0]
+    ):
         [got] = apply(image, 1, {"op": "color_jitter", quality: [value, value]})
         due = JITTERS[quality](torch.from_numpy(image), value)
         assert distance(got, due) <= 1, value

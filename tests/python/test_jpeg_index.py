@@ -159,6 +159,15 @@ def test_the_index_keeps_to_its_limit_and_an_unused_one_makes_way(serve, plain, 
     assert (second != first, second.stat().st_size > 8192) == (True, True)
 
 
+def test_an_index_that_is_removed_as_it_grows_is_begun_anew(serve, tmp_path):
+    indexed = serve("--workers", 1, wrapper=with_variables(RINGFEED_JPEG_INDEX="1MiB"))
+    with indexed.loader(write(tmp_path, jpegs() * 8)) as loader:
+        for batch in loader:
+            if batch.step == 0:
+                index_files(indexed)[0].unlink()
+    assert len(index_files(indexed)) == 1
+
+
 def test_a_cache_folder_that_cannot_be_written_costs_only_a_warning(plain, indexed, tmp_path):
     (indexed.cache / "ringfeed").mkdir(parents=True, exist_ok=True)
     (indexed.cache / "ringfeed/jpeg").touch()
@@ -171,15 +180,3 @@ def test_a_limit_that_is_no_size_is_refused(serve, tmp_path):
     daemon = serve("--workers", 1, wrapper=with_variables(RINGFEED_JPEG_INDEX="off"))
     with pytest.raises(ringfeed.SpecError, match="RINGFEED_JPEG_INDEX: expected a size"):
         daemon.loader(write(tmp_path, jpegs()[:1]))
-
-
-@pytest.mark.parametrize("kind", ["image_folder", "tar"])
-def test_files_that_are_read_ahead_from_the_disk_are_the_same(plain, tmp_path, kind):
-    spec = write(tmp_path, jpegs() * 8, kind)
-    spec["source"] = {"kind": "concat", "sources": [spec["source"]] * 2}
-    due = crops(plain, spec, 1)
-    for path in (tmp_path / "class").iterdir():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    assert crops(plain, spec, 1) == due

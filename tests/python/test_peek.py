@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import ringfeed
+from harness import command
 from jobs import documents, job, numbers, pictures, run, shard, tone
 
 DECODE = {"op": "decode_image"}
@@ -191,3 +192,15 @@ def test_a_sheet_needs_a_real_row(tmp_path):
     place = ["--step", 1, "--rank", 1, "--world-size", 2]
     done = run("peek", job(tmp_path, train=spec), *place, "--png", tmp_path / "sheet.png")
     assert (done.returncode, "has no real row" in done.stderr) == (1, True)
+
+
+def test_normalize_is_undone_though_noise_has_been_added(tmp_path):
+    np.save(tmp_path / "x.npy", np.full((4, 40, 40, 3), 200, np.uint8))
+    ops = '{op = "normalize", mean = 0.5, std = 0.5}, {op = "random_erasing", value = "random", p = 1}'
+    source = '{kind = "npy", fields = {x = "x.npy"}}'
+    (tmp_path / "job.toml").write_text(
+        f"[streams.train]\nsource = {source}\nops = [{ops}]\nbatch.size = 4"
+    )
+    done = command("peek", tmp_path / "job.toml", "--png", tmp_path / "sheet.png")
+    assert "with normalize undone" in done.stdout, done
+    assert np.median(Image.open(tmp_path / "sheet.png")) == 200

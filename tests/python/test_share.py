@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import threading
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -79,15 +80,19 @@ print(sums)
 """
 
 
+def start_together(jobs):
+    for job in jobs:
+        job.stdout.readline()
+    for job in jobs:
+        print(file=job.stdin, flush=True)
+
+
 def test_four_jobs_load_once_while_one_scribbles_and_one_is_killed(daemon, spec):
     due = [batch[-1]["x"][1] for batch in alone(daemon, spec)]
     before, jobs = loaded(daemon), []
     for role in ["dies", "scribbles", "reads", "reads too"]:
         jobs.append(python(JOB, json.dumps(spec), daemon.socket, role, stdin=-1))
-    for job in jobs:
-        job.stdout.readline()
-    for job in jobs:
-        print(file=job.stdin, flush=True)
+    start_together(jobs)
     outputs = [job.communicate()[0] for job in jobs]
     assert jobs[0].returncode == -signal.SIGKILL
     assert list(map(json.loads, outputs[1:])) == [due] * 3
@@ -166,6 +171,36 @@ def test_with_wait_the_others_wait_until_the_job_goes_on_or_ends(daemon, loader,
     slow.close()
     thread.join()
     assert found == due
+
+
+VALIDATING = """
+import zlib
+spec, socket, step, sums = json.loads(sys.argv[1]), sys.argv[2], int(sys.argv[3]), []
+loader, validation = (ringfeed.Loader(spec | {"seed": seed}, socket=socket) for seed in (0, 1))
+print(flush=True)
+input()
+for batch in loader:
+    sums.append(zlib.crc32(batch["x"]))
+    if batch.step == step:
+        assert sum(1 for _ in validation) == len(loader)
+print(sums)
+"""
+
+
+def test_jobs_that_validate_at_different_steps_do_not_wait_for_each_other(daemon, spec):
+    spec["on_lag"] = "wait"
+    due = [batch[-1]["x"][1] for batch in alone(daemon, spec)]
+    jobs = [python(VALIDATING, json.dumps(spec), daemon.socket, step, stdin=-1) for step in (20, 90)]
+    start_together(jobs)
+    assert [json.loads(job.communicate()[0]) for job in jobs] == [due] * 2
+
+
+@pytest.mark.parametrize(("count", "memory"), [(2, "960KiB"), (3, "1280KiB")])
+def test_jobs_that_pause_need_no_more_memory_than_alone(serve, spec, count, memory):
+    daemon = serve("--workers", 2, "--memory", memory)
+    loops = [iter(daemon.loader(spec)) for _ in range(count)]
+    taken = [sum(1 for _ in islice(loop, 5 + 12 * n)) for n, loop in enumerate(loops)]
+    assert [sum(1 for _ in loop) for loop in loops] == [STEPS - first for first in taken]
 
 
 def test_jobs_that_resume_from_one_state_share_and_any_state_is_taken(daemon, loader, spec):

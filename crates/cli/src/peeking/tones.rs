@@ -38,10 +38,17 @@ impl Tones {
             let written = op.get("output").or(op.get("field"));
             op["op"] == "normalize" && written.is_none_or(|written| written == name)
         };
-        let undone = ops.as_array().into_iter().flatten().rev().filter(is_own).filter_map(|op| {
+        let ops = ops.as_array().map_or(&[][..], Vec::as_slice);
+        // What is erased after `normalize` need not be any level.
+        let mut since = ops.iter().rev().take_while(|op| !is_own(op));
+        let is_erased = since.any(|op| op["op"] == "random_erasing");
+        let undone = ops.iter().rev().filter(is_own).filter_map(|op| {
             let (gains, biases) = (numbers(&op["std"])?, numbers(&op["mean"])?);
             Some(Tones { gains, biases, how: "with normalize undone".into() })
         });
+        if let Some(tones) = undone.clone().next().filter(|it| is_erased && it.suits(spans)) {
+            return tones;
+        }
         let colours = (spans.len() >= 3).then(|| linear(1.0, 0.0, "as they are"));
         let mut likely =
             undone.chain([linear(255.0, 0.0, "with 0 black and 1 white")]).chain(colours);
@@ -57,9 +64,13 @@ impl Tones {
         })
     }
 
+    fn suits(&self, spans: &[(f64, f64)]) -> bool {
+        [&self.gains, &self.biases].iter().all(|each| each.len() == 1 || each.len() == spans.len())
+    }
+
     fn holds(&self, spans: &[(f64, f64)]) -> bool {
         let fits = |level: f64| (-SLACK..=1.0 + SLACK).contains(&(level / 255.0));
-        [&self.gains, &self.biases].iter().all(|each| each.len() == 1 || each.len() == spans.len())
+        self.suits(spans)
             && (spans.iter().enumerate())
                 .all(|(at, span)| fits(self.level(span.0, at)) && fits(self.level(span.1, at)))
     }

@@ -231,3 +231,12 @@ fn any_status_at_any_width_is_plain_text() {
         }
     }
 }
+
+#[test]
+fn a_job_that_shares_and_takes_no_batch_is_named() {
+    let mut now = Status { workers: workers(4, 0.0), ..status(10.0) };
+    now.trainers.push(Trainer { feed: 1, slots_ready: 4, wait_seconds: 0.0, ..trainer(2, 10.0) });
+    let reading = Reading::new(None, &now);
+    let verdict = Verdict::new(&reading.streams[0], &reading);
+    assert_eq!((verdict.bottleneck, verdict.why.contains("1002")), (Bottleneck::Partner, true));
+}

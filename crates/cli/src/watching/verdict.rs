@@ -2,7 +2,7 @@
 
 use ringfeed_protocol::status::{self, Status};
 
-use super::reading::{COLLATION, Reading, Stream, UNDIVIDED, ratio};
+use super::reading::{COLLATION, Reading, Stream, Trainer, UNDIVIDED, ratio};
 use super::text::{counted, percent};
 
 /// A trainer that sleeps for this share of its time is short of data.
@@ -20,6 +20,7 @@ pub enum Bottleneck {
     Opening,
     Paused,
     Trainers,
+    Partner,
     Stalled,
     Collation,
     Neighbours,
@@ -65,12 +66,20 @@ fn find(stream: &Stream<'_>, reading: &Reading<'_>) -> (Bottleneck, String) {
     });
     let workers = format!("{waits}, with {} {busy} busy{mostly}.", counted(pool.workers, "worker"));
 
+    let is_in_the_way = |it: &&Trainer<'_>| {
+        let is_full = it.status.slots_ready >= it.status.slots.max(1);
+        it.status.feed == trainer.status.feed && is_full && it.waits < WAITING && pool.busy < SATURATED
+    };
+
     if trainer.status.path == "opening" {
         (Bottleneck::Opening, "Opening the source. It is being listed and indexed.".into())
     } else if trainer.waits < WAITING && stream.trainers.iter().all(|it| it.rate == 0.0) {
         (Bottleneck::Paused, "Not the data. No batch is being taken or waited for.".into())
     } else if trainer.waits < WAITING {
         (Bottleneck::Trainers, "Not the data. Batches are ready before they are wanted.".into())
+    } else if let Some(partner) = stream.trainers.iter().find(is_in_the_way) {
+        let pid = partner.status.pid;
+        (Bottleneck::Partner, format!("Another job. {waits} for process {pid}, which shares."))
     } else if trainer.own.is_none() && pool.busy >= SATURATED && part < 0.5 {
         let others = percent(1.0 - part);
         (
@@ -112,6 +121,7 @@ impl Verdict {
         let advice = match bottleneck {
             Bottleneck::Paused | Bottleneck::Trainers => "",
             Bottleneck::Opening => "`ringfeed check` builds the indexes before a job starts.",
+            Bottleneck::Partner => "`on_lag = \"detach\"` in that job, or close its unread loader.",
             Bottleneck::Stalled => {
                 "Check the storage, and the daemon's log. A worker that hangs is replaced after \
                  `hang_seconds`."

@@ -8,10 +8,10 @@
 #![allow(clippy::disallowed_methods, reason = "the paths are not a spec's")]
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use ringfeed_source::Source;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
@@ -37,6 +37,9 @@ const SHARE_OF_ROOM: u64 = 256;
 /// An index that nobody has opened for this long makes way for another.
 const UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// One in use is opened again this often, which shows that it is, and finds room that has been freed.
+const REOPEN_AFTER: Duration = Duration::from_secs(60 * 60);
+
 /// The index of one image field of a source.
 pub struct Index {
     /// What tells it from the source's other fields, and from what other users may see.
@@ -50,6 +53,7 @@ struct Opened {
     path: PathBuf,
     file: File,
     appender: File,
+    since: Instant,
     table: u64,
     /// What may be added before the folder is measured again; `None` once it is full.
     allowance: Option<u64>,
@@ -76,6 +80,7 @@ impl Index {
 impl EntryStore for Visit<'_> {
     fn recall(&mut self, file: &[u8], entries: &mut [u64]) -> bool {
         let Index { label, opened, .. } = self.index;
+        opened.take_if(|it| it.as_ref().is_some_and(|it| it.since.elapsed() > REOPEN_AFTER));
         let open = || {
             let folder = cache::folder("jpeg")?;
             let warn = |error: &_| {
@@ -93,9 +98,12 @@ impl EntryStore for Visit<'_> {
 
     fn keep(&mut self, entries: &[u64]) {
         let Index { limit, opened: Some(Some(opened)), .. } = self.index else { return };
-        if let Err(error) = opened.write(self.sample, entries, *limit) {
-            let path = shown(&opened.path);
-            opened.allowance.take().inspect(|_| tracing::info!("{path} stops growing: {error}"));
+        match opened.write(self.sample, entries, *limit) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.index.opened = None,
+            Err(error) if opened.allowance.take().is_some() => {
+                tracing::info!("{} stops growing: {error}", shown(&opened.path));
+            }
+            _ => {}
         }
     }
 }
@@ -114,8 +122,8 @@ impl Opened {
         if file.metadata()?.len() < table {
             file.set_len(table)?;
         }
-        let (record, place, digest) = Default::default();
-        Ok(Opened { path, file, appender, table, allowance: Some(0), record, place, digest })
+        let (since, (record, place, digest)) = (Instant::now(), Default::default());
+        Ok(Opened { path, file, appender, since, table, allowance: Some(0), record, place, digest })
     }
 
     fn checksum(&self, entries: &[u64]) -> u64 {
@@ -161,6 +169,10 @@ impl Opened {
 
     /// Returns the next allowance, which is at least `size`.
     fn make_room(&self, limit: u64, size: u64) -> io::Result<u64> {
+        // A file that has been removed would grow uncounted.
+        if self.file.metadata()?.nlink() == 0 {
+            return Err(ErrorKind::NotFound.into());
+        }
         let mut all = Vec::new();
         for entry in fs::read_dir(self.path.with_file_name(""))?.flatten() {
             let Ok(facts) = entry.metadata() else { continue };

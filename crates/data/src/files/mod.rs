@@ -181,10 +181,20 @@ pub fn read_whole<'a>(
 }
 
 /// Sets the kernel reading `bytes` of a local file into the page cache.
-pub fn request(file: &std::fs::File, bytes: std::ops::Range<u64>) {
+fn request(file: &std::fs::File, bytes: std::ops::Range<u64>) {
     // A length of 0 would mean all the rest. A failure shows when the bytes are read.
     if let (Ok(start), Ok(len @ 1..)) = (bytes.start.try_into(), bytes.count().try_into()) {
         let _ = posix_fadvise(file, start, len, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+    }
+}
+
+/// The same for all of the file at `path`, if it is local.
+pub fn request_whole(path: &Path, gate: &Gate, most_bytes: u64) {
+    if !is_url(path)
+        && let Ok((file, metadata)) = gate.open(path)
+        && metadata.len() <= most_bytes
+    {
+        request(&file, 0..metadata.len());
     }
 }
 

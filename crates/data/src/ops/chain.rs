@@ -325,6 +325,10 @@ impl Source for Chain {
 
     fn request(&mut self, index: u64) {
         self.source.request(index);
+        if self.foresees_files() {
+            let steps = &self.program.steps;
+            let _ = named::visit(&mut *self.source, steps, &[index], |load, it| load.request(&it));
+        }
     }
 
     fn origin(&self, index: u64) -> Option<&Path> {

@@ -55,6 +55,11 @@ impl LoadFile {
     pub fn expect(&self, path: &Path) {
         files::expect_whole(path, &self.gate, self.limit);
     }
+
+    /// Sets the kernel reading it, if it is local.
+    pub fn request(&self, path: &Path) {
+        files::request_whole(path, &self.gate, self.limit.bytes);
+    }
 }
 
 /// The URL of the file at `relative` to the one at `url`, as if both lay on a disk.

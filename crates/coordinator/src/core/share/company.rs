@@ -121,7 +121,7 @@ impl Company {
     fn join(&mut self, id: StreamId, core: &mut Core) -> Option<()> {
         let (in_use, member) = (self.in_use(), self.members.get_mut(&id)?);
         let size = core.lend(id, |stream, cx| stream.ring_size(cx))?;
-        member.is_out &= member.in_hand() >= size.0 && !member.has_run_out();
+        member.is_out &= (member.is_paused || member.in_hand() >= size.0) && !member.has_run_out();
         // Of two feeds at one position, the one that has done more goes on.
         let merit = |feed| (core.streams.get(&feed).map(Stream::under_way), feed);
         let others = in_use.into_iter().filter(|&feed| member.feed != Some(feed) && !member.is_out);
@@ -187,6 +187,7 @@ impl Company {
             is_lent |= is_busy && feed.holders.contains_key(holder);
             // Nobody is made to wait for another user's job.
             let is_impatient = |user: &_| !member.is_waited_for || *user != member.user;
+            member.is_awaited = is_busy && !waiting.is_empty();
             member.is_envied = is_busy && waiting.iter().any(is_impatient);
             member.is_far_behind = 4 * member.lag() >= 3 * member.limit(size);
         }
@@ -194,21 +195,38 @@ impl Company {
         Pace { room, is_awaited, is_lent, lodgers, is_trailing }
     }
 
-    fn holds_up(member: &Member, core: &Core) -> bool {
+    fn is_in_the_way(member: &Member, core: &Core) -> bool {
         let stream = || member.feed.and_then(|feed| core.streams.get(&feed));
-        member.is_envied && (member.is_far_behind || stream().is_some_and(Stream::is_stuck))
+        member.is_awaited && (member.is_far_behind || stream().is_some_and(Stream::is_stuck))
+    }
+
+    /// Whether a member that is in process `pid` waits for another.
+    fn keeps_waiting(&self, pid: u32, core: &Core) -> bool {
+        let starved = self.members.values().filter(|it| it.pid == pid && it.has_run_out());
+        let mut others = starved.filter_map(|it| it.feed).flat_map(|feed| self.readers(feed));
+        others.any(|other| Company::is_in_the_way(other, core))
+    }
+
+    /// Whether a member is in the way of one who is not to wait for it. Nobody waits for a process
+    /// that itself waits in another company, since two jobs could then wait for each other.
+    fn holds_up(&self, id: StreamId, core: &Core) -> bool {
+        let (member, all) = (&self.members[&id], core.companies.all.values());
+        let mut others = all.filter(|company| !company.members.contains_key(&id));
+        Company::is_in_the_way(member, core)
+            && (member.is_envied || others.any(|company| company.keeps_waiting(member.pid, core)))
     }
 
     pub fn needs_ticks(&self, core: &Core) -> bool {
-        self.members.values().any(|member| member.debt > 0 || Company::holds_up(member, core))
+        self.members.iter().any(|(&id, member)| member.debt > 0 || self.holds_up(id, core))
     }
 
     /// Detaches those who have held the others up for too long.
     pub fn tick(&mut self, core: &mut Core) {
         for id in Vec::from_iter(self.members.keys().copied()) {
+            let holds_up = self.holds_up(id, core);
             let Some(member) = self.members.get_mut(&id) else { continue };
-            if member.tick(Company::holds_up(member, core)) {
-                (member.debt, member.is_out) = (0, true);
+            if member.tick(holds_up) {
+                (member.debt, member.is_out, member.is_paused) = (0, true, true);
                 self.seat(id, None, core);
             }
         }

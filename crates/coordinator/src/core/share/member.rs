@@ -17,6 +17,7 @@ const MAX_DEBT: u32 = 10 * DEBT_OF_A_TICK;
 
 pub struct Member {
     pub user: User,
+    pub pid: u32,
     /// `on_lag = "wait"`.
     pub is_waited_for: bool,
     /// `None` while it needs one.
@@ -37,7 +38,10 @@ pub struct Member {
     pub debt: u32,
     /// It has been detached, and has not yet worked through what it had in hand.
     pub is_out: bool,
-    /// Whether another reader of its feed has run out, and will not wait for it for ever.
+    /// It has released nothing since it was detached.
+    pub is_paused: bool,
+    /// Whether another reader of its feed has run out, and whether one will not wait for it for ever.
+    pub is_awaited: bool,
     pub is_envied: bool,
     /// Whether it has so much in hand that its feed is slowed.
     pub is_far_behind: bool,
@@ -52,9 +56,10 @@ pub struct Held {
 }
 
 impl Member {
-    pub fn new(user: User, is_waited_for: bool) -> Member {
+    pub fn new(user: User, pid: u32, is_waited_for: bool) -> Member {
         Member {
             user,
+            pid,
             is_waited_for,
             feed: None,
             at: Position::default(),
@@ -67,6 +72,8 @@ impl Member {
             most_slots: 0,
             debt: 0,
             is_out: false,
+            is_paused: false,
+            is_awaited: false,
             is_envied: false,
             is_far_behind: false,
         }
@@ -96,8 +103,10 @@ impl Member {
 
     /// The most that it may have in hand, where a ring has `slots` and the budget has room to `fit`.
     pub fn limit(&self, (slots, fit): (usize, usize)) -> usize {
-        let slack = if self.is_waited_for { 1 } else { SLACK };
-        (slots * slack).min(fit).min(ringfeed_protocol::spec::MAX_PREFETCH).max(self.most_slots)
+        match self.is_waited_for {
+            true => slots.max(self.most_slots),
+            false => (slots * SLACK).min(fit).min(ringfeed_protocol::spec::MAX_PREFETCH),
+        }
     }
 
     /// Lends it an item, and returns what it is to be told. Its leases have numbers of its own,
@@ -113,6 +122,7 @@ impl Member {
     pub fn release(&mut self, lease: Lease) -> Option<Held> {
         let is_own = self.held.get(&lease.slot)?.generation == lease.generation;
         self.stale -= usize::from(is_own && lease.slot.0 < self.sent_before);
+        self.is_paused = false;
         is_own.then(|| self.held.remove(&lease.slot))?
     }
 

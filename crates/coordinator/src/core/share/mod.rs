@@ -11,7 +11,7 @@ mod member;
 use std::collections::{BTreeMap, BTreeSet};
 
 use company::Company;
-use member::Member;
+pub use member::Member;
 use ringfeed_plan::Rank;
 use ringfeed_protocol::message::{FromTrainer, StreamId};
 use ringfeed_protocol::outline::Digests;
@@ -57,12 +57,12 @@ pub struct Companies {
 }
 
 impl Companies {
-    pub fn add(&mut self, id: StreamId, kin: Option<Kin>, user: User, is_waited_for: bool) {
+    pub fn add(&mut self, id: StreamId, kin: Option<Kin>, member: Member) {
         let known = self.kins.iter().find(|(other, _)| Some(other) == kin.as_ref());
         let name = known.map_or(id, |(_, name)| *name);
         self.kins.extend(kin.filter(|_| name == id).map(|kin| (kin, id)));
         let company = self.all.entry(name).or_default();
-        company.members.insert(id, Member::new(user, is_waited_for));
+        company.members.insert(id, member);
         company.feeds.insert(id, Default::default());
         self.of.insert(id, name);
         self.unsettled.insert(name);

@@ -181,10 +181,7 @@ impl Source for Folder {
     }
 
     fn request(&mut self, index: u64) {
-        let path = Some(self.locate(index).0).filter(|path| !is_url(path));
-        if let Some(Ok((file, metadata))) = path.map(|path| self.gate.open(&path)) {
-            files::request(&file, 0..metadata.len());
-        }
+        files::request_whole(&self.locate(index).0, &self.gate, self.summary.max_file_size);
     }
 
     fn name(&self, index: u64) -> String {
