@@ -35,7 +35,10 @@ impl Caches {
         mut lent: impl Iterator<Item = &'a CacheSpan>,
     ) {
         let floor = match chore {
-            CacheChore::Make(_) => return _ = self.0.insert(id, 0..0),
+            CacheChore::Make(_) => {
+                self.0.insert(id, 0..0);
+                return;
+            }
             CacheChore::Evict(range) => range.end - PAGE,
             CacheChore::Free => usize::MAX,
         };
