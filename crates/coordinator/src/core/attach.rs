@@ -1,14 +1,10 @@
 //! From a trainer's spec to a stream. Only workers open data, so one is asked to index the source,
 //! and then one is asked what the samples look like.
 
-use std::collections::BTreeSet;
-
 use ringfeed_plan::Rank;
 use ringfeed_protocol::message::{
-    Attach, Description, Ending, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
+    Attach, Description, Failure, IndexId, SpecText, StreamId, ToTrainer, ToWorker,
 };
-use ringfeed_protocol::outline::Outline;
-use ringfeed_protocol::progress::Headway;
 use ringfeed_protocol::spec::{
     Key, MAX_SPEC_BYTES, Origin, Recipe, SpecError, StreamSpec, check_depth, check_size,
 };
@@ -17,8 +13,10 @@ use ringfeed_protocol::status;
 use super::caches::Wish;
 use super::meter::Meter;
 use super::pool::Pool;
+use super::questions::Topic;
+use super::readings::JobName;
 use super::share::Kin;
-use super::stream::{MAX_DEATHS, Relay, Stream};
+use super::stream::{Relay, Stream};
 use super::{Command, Core, WorkerId};
 use crate::access::User;
 
@@ -36,7 +34,7 @@ pub struct Trainer {
     rank: Rank,
     job: String,
     /// `None` for a relay.
-    wanted: Option<Wanted>,
+    pub wanted: Option<Wanted>,
     /// Whether it would show how far its index is.
     pub watches: bool,
     pub meter: Meter,
@@ -44,14 +42,14 @@ pub struct Trainer {
 }
 
 /// The stream that a trainer asked for.
-struct Wanted {
-    spec: StreamSpec,
+pub struct Wanted {
+    pub spec: StreamSpec,
     /// The same as JSON.
     text: String,
     label: String,
     /// Set if the spec is from the daemon's config, where the trainer cannot find its lines.
-    origin: Option<Origin>,
-    index: IndexId,
+    pub origin: Option<Origin>,
+    pub index: IndexId,
 }
 
 impl Trainer {
@@ -75,43 +73,6 @@ impl Trainer {
     }
 }
 
-/// One look at a source. The ranks of a job share it, so that they agree on the samples even while
-/// files are being added. A rank that attaches again gets a new one, and sees the data as it is now.
-/// What a trainer's own workers read is never shared, since the recipe does not tell their code.
-pub struct Reading {
-    /// Job names are each user's own.
-    job: (User, String),
-    recipe: Recipe,
-    world_size: u32,
-    ranks: BTreeSet<u32>,
-    users: BTreeSet<StreamId>,
-    /// Set once the source has been indexed.
-    outline: Option<Outline>,
-}
-
-type Job<'a> = (User, &'a str);
-
-impl Reading {
-    fn is_of(&self, job: Job<'_>, rank: Rank, recipe: &Recipe) -> bool {
-        recipe.crew().is_none()
-            && (self.job.0, self.job.1.as_str()) == job
-            && self.world_size == rank.world_size()
-            && self.recipe == *recipe
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topic {
-    Index(IndexId),
-    Describe(StreamId),
-}
-
-pub struct Question {
-    pub topic: Topic,
-    /// Workers that died while they had it.
-    deaths: u8,
-}
-
 /// What the status calls a stream.
 fn label(name: Option<&str>, recipe: &Recipe) -> String {
     let source = recipe.source().value;
@@ -128,7 +89,7 @@ fn spec_failure(message: impl std::fmt::Display) -> Failure {
     Failure::Spec(Key::default().error(message))
 }
 
-fn locate(origin: Option<&Origin>, error: SpecError) -> Failure {
+pub fn locate(origin: Option<&Origin>, error: SpecError) -> Failure {
     let message = origin.map(|origin| origin.locate(&error));
     Failure::Spec(match message {
         Some(message) => SpecError { key: Key::default(), message, ..error },
@@ -159,7 +120,7 @@ impl Core {
     fn open(
         &mut self,
         id: StreamId,
-        job: Job<'_>,
+        job: JobName<'_>,
         rank: Rank,
         spec: SpecText,
     ) -> Result<Option<Wanted>, Failure> {
@@ -216,149 +177,6 @@ impl Core {
     fn invite(&mut self, id: StreamId, recipe: Option<Box<Recipe>>) {
         self.pools.crews.insert(id, Pool::default());
         self.commands.push(Command::ToTrainer(id, ToTrainer::Invited(recipe)));
-    }
-
-    fn join_reading(&mut self, id: StreamId, job: Job<'_>, rank: Rank, recipe: &Recipe) -> IndexId {
-        // Only the newest can be joined: an older one is from before some rank attached again.
-        let mut alike =
-            self.readings.iter().filter(|(_, reading)| reading.is_of(job, rank, recipe));
-        let shared =
-            alike.next_back().filter(|(_, reading)| !reading.ranks.contains(&rank.index()));
-        let index = shared.map_or(IndexId(self.readings_started), |(&index, _)| index);
-        let reading = self.readings.entry(index).or_insert_with(|| {
-            self.readings_started += 1;
-            self.pools.of(id).unasked.push_back(Question { topic: Topic::Index(index), deaths: 0 });
-            Reading {
-                job: (job.0, job.1.into()),
-                recipe: recipe.clone(),
-                world_size: rank.world_size(),
-                ranks: BTreeSet::new(),
-                users: BTreeSet::new(),
-                outline: None,
-            }
-        });
-        reading.ranks.insert(rank.index());
-        reading.users.insert(id);
-        if reading.outline.is_some() {
-            self.pools.of(id).unasked.push_back(Question { topic: Topic::Describe(id), deaths: 0 });
-        }
-        index
-    }
-
-    pub(super) fn ask_workers(&mut self) {
-        let mut asked = Vec::new();
-        for pool in self.pools.all() {
-            pool.unasked.retain(|question| match question.topic {
-                Topic::Index(index) => self.readings.contains_key(&index),
-                Topic::Describe(id) => self.trainers.contains_key(&id),
-            });
-            asked.extend(std::iter::from_fn(|| pool.ask()));
-        }
-        for (worker, topic) in asked {
-            let message = match topic {
-                Topic::Index(index) => {
-                    ToWorker::Index(index, Box::new(self.readings[&index].recipe.clone()))
-                }
-                Topic::Describe(id) => {
-                    self.open_on(worker, id);
-                    ToWorker::Describe(id)
-                }
-            };
-            self.commands.push(Command::ToWorker(worker, message));
-        }
-    }
-
-    /// Has the worker open the stream's source, unless it has.
-    pub(super) fn open_on(&mut self, worker: WorkerId, id: StreamId) {
-        if self.pools.of(id).open(worker, id)
-            && let Some(Trainer { wanted: Some(wanted), .. }) = self.trainers.get(&id)
-        {
-            let open = ToWorker::Open(id, wanted.index, Box::new(wanted.spec.recipe.clone()));
-            self.commands.push(Command::ToWorker(worker, open));
-        }
-    }
-
-    pub(super) fn ask_again(&mut self, worker: WorkerId, question: Question, end: &Ending) {
-        let deaths = question.deaths + 1;
-        if deaths < MAX_DEATHS {
-            let again = Question { deaths, ..question };
-            return self.pools.with(worker).map_or((), |pool| pool.unasked.push_back(again));
-        }
-        let at = end.at.map(|sample| format!(" on sample {sample}")).unwrap_or_default();
-        let why = format!("{deaths} workers died while opening the source; the last {end}{at}");
-        self.give_up(question.topic, &Failure::Daemon(why));
-    }
-
-    fn give_up(&mut self, topic: Topic, failure: &Failure) {
-        let waiting = match topic {
-            Topic::Index(index) => self.readings.get(&index).map(|reading| reading.users.clone()),
-            Topic::Describe(id) => Some(BTreeSet::from([id])),
-        };
-        for id in waiting.into_iter().flatten() {
-            let Some(Trainer { wanted: Some(wanted), .. }) = self.trainers.get(&id) else {
-                continue;
-            };
-            let failure = match failure.clone() {
-                Failure::Spec(error) => locate(wanted.origin.as_ref(), error),
-                other => other,
-            };
-            self.commands.push(Command::ToTrainer(id, ToTrainer::Refused(failure)));
-            self.forget(id);
-        }
-    }
-
-    /// Whether it is for `worker` to say what `index` holds.
-    pub fn has_asked(&mut self, worker: WorkerId, index: IndexId) -> bool {
-        self.pools.with(worker).is_some_and(|pool| pool.has_asked(worker, Topic::Index(index)))
-    }
-
-    /// Passes on how far an index is. Ranks share a terminal, so of a job's that wait and watch, only
-    /// the first to have come is told, even where each has an index of its own.
-    pub(super) fn indexing(
-        &mut self,
-        worker: WorkerId,
-        index: IndexId,
-        headway: Headway,
-    ) -> Result<(), &'static str> {
-        if !self.has_asked(worker, index) {
-            return Err("it told of an index that it was not asked for");
-        }
-        let Some(reading) = self.readings.get(&index) else { return Ok(()) };
-        let first =
-            self.trainers.iter().filter(|(_, trainer)| trainer.watches).find(|(_, trainer)| {
-                let own =
-                    trainer.wanted.as_ref().and_then(|wanted| self.readings.get(&wanted.index));
-                // Trainers that are alone share a job's name by having one parent, and nothing else.
-                own.is_some_and(|own| {
-                    let is_of_job =
-                        own.job == reading.job && own.world_size.min(reading.world_size) > 1;
-                    own.outline.is_none() && (is_of_job || std::ptr::eq(own, reading))
-                })
-            });
-        if let Some((&id, _)) = first.filter(|(id, _)| reading.users.contains(id)) {
-            self.commands.push(Command::ToTrainer(id, ToTrainer::Indexing(headway.brief())));
-        }
-        Ok(())
-    }
-
-    pub(super) fn indexed(
-        &mut self,
-        worker: WorkerId,
-        index: IndexId,
-        result: Result<Outline, Failure>,
-    ) -> Result<(), &'static str> {
-        let Some(pool) = self.pools.with(worker) else { return Ok(()) };
-        pool.answered(worker, Topic::Index(index))?;
-        match (self.readings.get_mut(&index), result) {
-            (Some(reading), Ok(outline)) => {
-                reading.outline = Some(outline);
-                let describe = |&id| Question { topic: Topic::Describe(id), deaths: 0 };
-                pool.unasked.extend(reading.users.iter().map(describe));
-            }
-            (None, Ok(_)) => self.commands.push(Command::FreeIndex(index)),
-            (_, Err(failure)) => self.give_up(Topic::Index(index), &failure),
-        }
-        Ok(())
     }
 
     pub(super) fn described(
@@ -437,12 +255,6 @@ impl Core {
         };
         let close = |worker| Command::ToWorker(worker, ToWorker::Close(id));
         self.commands.extend(self.pools.shared.close(id).map(close));
-        if let Some(reading) = self.readings.get_mut(&index) {
-            reading.users.remove(&id);
-            if reading.users.is_empty() {
-                self.readings.remove(&index);
-                self.commands.push(Command::FreeIndex(index));
-            }
-        }
+        self.leave_reading(id, index);
     }
 }

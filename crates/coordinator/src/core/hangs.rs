@@ -24,7 +24,7 @@ impl Core {
     }
 
     /// Whether a tick could make a difference.
-    pub fn needs_ticks(&self) -> bool {
+    pub(crate) fn needs_ticks(&self) -> bool {
         self.debtors().next().is_some() || self.companies_need_ticks()
     }
 

@@ -8,6 +8,8 @@ mod dispatch;
 mod hangs;
 mod meter;
 mod pool;
+mod questions;
+mod readings;
 mod relays;
 mod report;
 mod share;
@@ -28,12 +30,13 @@ use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::spec::JobFile;
 
 pub use crate::access::User;
-use attach::{Reading, Trainer};
+use attach::Trainer;
 use budget::Budget;
 use caches::Caches;
 pub use caches::Chore as CacheChore;
-pub use hangs::TICK;
+pub(crate) use hangs::TICK;
 use pool::Pools;
+use readings::Reading;
 use share::Companies;
 pub use stream::{Census, Fill, Forecast, Forecaster, Job, Ramp};
 use stream::{Context, Life, Relay, Stream};
@@ -73,7 +76,7 @@ pub enum Event {
     TrainerLeft(StreamId),
     /// The event loop has turned.
     Turn,
-    /// A [`TICK`] has passed.
+    /// A `TICK` has passed.
     Tick,
     Allocated {
         stream: StreamId,
@@ -168,17 +171,17 @@ impl Core {
         }
     }
 
-    pub fn with_roots(self, roots: Vec<PathBuf>) -> Core {
+    pub(crate) fn with_roots(self, roots: Vec<PathBuf>) -> Core {
         Core { roots, ..self }
     }
 
     /// Whether a stream's ring is for several trainers, and the NUMA node on which it should lie.
-    pub fn ring_of(&self, id: StreamId) -> (bool, Option<u32>) {
+    pub(crate) fn ring_of(&self, id: StreamId) -> (bool, Option<u32>) {
         (self.companies.has(id), self.trainers.get(&id).and_then(|trainer| trainer.numa_node))
     }
 
     /// Replaces the named streams, for trainers that attach from now on.
-    pub fn set_config(&mut self, config: Option<JobFile>) {
+    pub(crate) fn set_config(&mut self, config: Option<JobFile>) {
         self.config = config;
     }
 
@@ -296,7 +299,7 @@ impl Core {
     }
 
     /// Whether there is planning left for the next turn, which should therefore come at once.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         !self.busy.is_empty()
     }
 

@@ -6,7 +6,7 @@ use ringfeed_protocol::message::StreamId;
 use ringfeed_protocol::status;
 
 use super::WorkerId;
-use super::attach::{Question, Topic};
+use super::questions::{Question, Topic};
 use super::stream::{GROUP_NANOS, Ticket};
 
 /// A worker always has a task to go on with, and more while they add up to less than this. Tasks

@@ -11,7 +11,7 @@ impl Core {
     }
 
     /// The same, as `user` may see it: other users see only their own trainers.
-    pub fn status_for(&self, user: User) -> Status {
+    pub(crate) fn status_for(&self, user: User) -> Status {
         let seen = self.trainers.iter().filter(|(_, t)| user == User::Owner || t.user == user);
         let trainers = seen.map(|(id, trainer)| {
             let mut status = trainer.status(*id);
