@@ -4,7 +4,7 @@ use ringfeed_protocol::spec::{SpecError, Table};
 use ringfeed_source::{Field, Rows};
 
 use super::places::{self, Places, Reader};
-use super::window::{Window, line_end};
+use super::window::Window;
 use super::{MAX_LINE_SIZE, is_blank, max_line_size, require_rows, utf8};
 use crate::sources::shards::{At, Content, Fault, Format, Input, Scan, Shard, Shell, has_ending};
 
@@ -61,11 +61,7 @@ impl Format for Lines {
         row: usize,
         rows: &mut dyn Rows,
     ) -> Result<(), Fault> {
-        let (bytes, is_utf8) = reader.get(at, content, self.limit)?;
-        let line = &bytes[..line_end(bytes).unwrap_or(bytes.len())];
-        if !is_utf8 {
-            utf8(line)?;
-        }
+        let line = reader.line(at, content, self.limit)?;
         rows.row(row, 0, &[line.len()])?.copy_from_slice(line);
         Ok(())
     }

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::counted;
-use super::window::Record;
+use super::window::{Record, line_end};
+use super::{counted, utf8};
 use crate::buffer::KEPT_BYTES;
 use crate::sources::packed::{Packed, pack};
 use crate::sources::shards::{At, Block, Content, Fault, Format, Scan};
@@ -123,6 +123,22 @@ impl Reader {
             (self.shard, self.held) = (at.shard, start..start + len);
         }
         Ok((&self.buffer[(start - self.held.start) as usize..][..len as usize], is_utf8))
+    }
+
+    /// The row `at` of a format with one on each line. It fails unless it is UTF-8.
+    #[inline]
+    pub fn line<'a, F: Format>(
+        &'a mut self,
+        at: At<'_, F>,
+        content: Content<'a>,
+        limit: usize,
+    ) -> Result<&'a [u8], Fault> {
+        let (bytes, is_utf8) = self.get(at, content, limit)?;
+        let line = &bytes[..line_end(bytes).unwrap_or(bytes.len())];
+        if !is_utf8 {
+            utf8(line)?;
+        }
+        Ok(line)
     }
 }
 

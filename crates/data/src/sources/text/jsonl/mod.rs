@@ -14,8 +14,7 @@ use super::columns;
 use super::json::{Shape, unescape};
 use super::places::{self, Reader};
 use super::survey::{Survey, Type};
-use super::window::line_end;
-use super::{MAX_LINE_SIZE, excerpt, max_line_size, require_rows, utf8};
+use super::{MAX_LINE_SIZE, excerpt, max_line_size, require_rows};
 use crate::buffer::KEPT_BYTES;
 use crate::sources::shards::{At, Content, Fault, Format, Input, Scan, Shard, Shell, has_ending};
 
@@ -86,11 +85,7 @@ impl Format for Jsonl {
         row: usize,
         rows: &mut dyn Rows,
     ) -> Result<(), Fault> {
-        let (bytes, is_utf8) = reader.get(at, content, self.limit)?;
-        let line = &bytes[..line_end(bytes).unwrap_or(bytes.len())];
-        if !is_utf8 {
-            utf8(line)?;
-        }
+        let line = reader.line(at, content, self.limit)?;
         let (columns, fields) = (&at.catalog.schema, &at.catalog.fields);
         let initial = |field| if rows.wants(field) { Found::Nothing } else { Found::Unwanted };
         found.clear();
