@@ -142,7 +142,7 @@ impl Lengths {
     }
 
     /// False only for a sample that the ops are known to drop.
-    pub fn keeps(&self, sample: u64) -> bool {
+    pub(crate) fn keeps(&self, sample: u64) -> bool {
         let bits = &self.tables.as_ref()[self.bits..];
         let byte = usize::try_from(sample / 8).ok().and_then(|byte| bits.get(byte));
         byte.is_none_or(|byte| byte >> (sample % 8) & 1 == 1)

@@ -86,7 +86,7 @@ impl FieldKeys {
 
     /// The key field's concat axis. A key with no name is taken to be concatenated like the first
     /// field that is, and [`resolve`](FieldKeys::resolve) sees that it is so.
-    pub fn key_concat(&self) -> Option<usize> {
+    pub(super) fn key_concat(&self) -> Option<usize> {
         let entry = match &self.key {
             Some(key) => self.concat.iter().find(|(name, _)| name == key),
             None => self.key_needed_by.and(self.concat.first()),

@@ -27,7 +27,7 @@ impl<'a> Bits<'a> {
         Bits { bytes, position }
     }
 
-    pub fn is_past_end(&self) -> bool {
+    fn is_past_end(&self) -> bool {
         self.position > 8 * self.bytes.len()
     }
 

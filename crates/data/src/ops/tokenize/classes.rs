@@ -29,7 +29,7 @@ pub const WORD: Class = 1 << 8;
 pub const NOT_WORD: Class = 1 << 9;
 
 // and one of these two, by BERT's idea of punctuation.
-pub const PUNCTUATION: Class = 1 << 10;
+const PUNCTUATION: Class = 1 << 10;
 pub const NOT_PUNCTUATION: Class = 1 << 11;
 
 pub const LETTER: Class = UPPER | LOWER | CASELESS;
