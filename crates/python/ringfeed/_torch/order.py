@@ -25,9 +25,9 @@ from ringfeed._torch.sampling import Dealer, InOrder, KeyedShuffle, chunks
 from ringfeed._torch.state import Saved
 
 
-def draw_seed(generator: torch.Generator | None = None) -> int:
+def draw_seed() -> int:
     """As torch does, for its workers and in `RandomSampler`."""
-    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+    return int(torch.empty((), dtype=torch.int64).random_().item())
 
 
 class Progress(Protocol):
