@@ -6,11 +6,11 @@ Batches are loaded ahead, so each comes with a ticket that is handed in when the
 from __future__ import annotations
 
 import itertools
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ringfeed._torch.ahead import Ahead
 from ringfeed._torch.generators import GLOBAL, States
 from ringfeed._torch.job import Request
 from ringfeed._torch.order import Sampling, draw_seed
@@ -42,7 +42,7 @@ class Indexed(Iterator[Request]):
         self._steps = itertools.count(start.step)
         self._places: dict[int, Place] = {}
         """After each step that was drawn, from `_step` on."""
-        self._peeked: deque[Request | Exception] = deque()
+        self._peeked: Ahead[Request] = Ahead()
         self._reel = None
         self.turn = start.step
         self.is_over = False
@@ -80,9 +80,7 @@ class Indexed(Iterator[Request]):
 
     def __next__(self) -> Request:
         if self._peeked:
-            if isinstance(request := self._peeked.popleft(), Exception):
-                raise request
-            return request
+            return self._peeked.pop()
         while True:
             samples, position, end = next(self._shares)
             step = next(self._steps)
@@ -107,10 +105,7 @@ class Indexed(Iterator[Request]):
 
     def save(self, is_behind: bool) -> Saved:
         if not (self._places or self._peeked or self.is_over):
-            try:
-                self._peeked.extend(itertools.islice(self, 1))
-            except Exception as error:
-                self._peeked.append(error)
+            self._peeked.draw(self.__next__)
         self._settle()
         if self.is_over or not (self._places or self._peeked or is_behind):
             return Saved(self._start.epoch + 1)

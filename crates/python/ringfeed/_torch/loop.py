@@ -11,7 +11,6 @@ import inspect
 import itertools
 import multiprocessing
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,7 @@ from torch.utils.data.graph_settings import apply_sharding
 from ringfeed import _native
 from ringfeed._device import deliver
 from ringfeed._seeding import Apart
+from ringfeed._torch.ahead import Ahead
 from ringfeed._torch.batches import FromWorkers, InTrainer, Workers
 from ringfeed._torch.course import Course, Indexed, Streamed
 from ringfeed._torch.generators import GLOBAL, States
@@ -52,7 +52,7 @@ class Loop(_BaseDataLoaderIter):
             super().__init__(loader)
         self._pid = os.getpid()
         self._device, self._in_order = loader._options.device, loader.in_order
-        self._peeked: list[tuple[Any, int] | Exception] = []
+        self._peeked: Ahead[tuple[Any, int]] = Ahead()
         self._is_busy = False
         self._job = job = loader._job()
         self._loops = itertools.count()
@@ -107,7 +107,8 @@ class Loop(_BaseDataLoaderIter):
         job, sampling = self._job, self._sampling
         start = sampling.start()
         self._from: Saved | None = start
-        self._batches, self._peeked = iter(()), []
+        self._batches = iter(())
+        self._peeked.clear()
         if self._workers and job.is_iterable and start.places:
             self._workers.close()
             self._workers = None
@@ -171,9 +172,7 @@ class Loop(_BaseDataLoaderIter):
             self._take_effect(self._from)
         if self._drawn is not None:
             self._drawn.draw()
-        if self._peeked and isinstance(self._peeked[0], Exception):
-            raise self._peeked.pop()  # type: ignore[misc]
-        batch, ticket = self._peeked.pop() if self._peeked else self._take()  # type: ignore[misc]
+        batch, ticket = self._peeked.pop() if self._peeked else self._take()
         self._course.reach(ticket)
         return batch
 
@@ -193,19 +192,16 @@ class Loop(_BaseDataLoaderIter):
     def peek(self) -> None:
         """Loads an iterable dataset's next batch, since nothing else tells if it has one."""
         is_current = self._sampling.course is self._course and self._sampling.under_way
-        if is_current and self._job.is_iterable and self.is_usable() and not self._is_busy:
-            try:
-                self._peeked = self._peeked or [self._take()]
-            except StopIteration:
-                pass
-            except Exception as error:
-                self._peeked = [error]
+        can_take = self.is_usable() and not self._is_busy
+        if is_current and self._job.is_iterable and can_take and not self._peeked:
+            self._peeked.draw(self._take)
 
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and not isinstance(self._batches, _Closed)
 
     def close(self) -> None:
-        self._batches, self._peeked = _Closed(), []
+        self._batches = _Closed()
+        self._peeked.clear()
         if self._workers:
             self._workers.close()
 
@@ -219,22 +215,17 @@ class _Drawn(Iterator[Request]):
 
     def __init__(self, requests: Iterator[Request], ahead: int) -> None:
         self._requests = requests
-        self._queue: deque[Request | Exception] = deque()
+        self._queue: Ahead[Request] = Ahead()
         for _ in range(ahead):
             self.draw()
 
     def draw(self) -> None:
-        try:
-            self._queue.extend(itertools.islice(self._requests, 1))
-        except Exception as error:
-            self._queue.append(error)
+        self._queue.draw(self._requests.__next__)
 
     def __next__(self) -> Request:
         if not self._queue:
             raise StopIteration
-        if isinstance(request := self._queue.popleft(), Exception):
-            raise request
-        return request
+        return self._queue.pop()
 
 
 class _Closed(Iterator[Any]):
