@@ -10,6 +10,8 @@ import wave
 import numpy as np
 from PIL import Image
 
+from shards import add_member
+
 COMMAND = [sys.executable, "-m", "ringfeed"]
 
 
@@ -64,9 +66,7 @@ def tone(path, hertz):
 def shard(path, members):
     with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
         for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
+            add_member(tar, name, data)
 
 
 def documents(folder, lengths):

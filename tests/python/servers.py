@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import http.server
-import io
 import itertools
 import logging
 import runpy
@@ -18,6 +17,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
+
+from shards import add_member
 
 Bucket = runpy.run_path(str(Path(__file__).parents[2] / "benches/bucket.py"))["Bucket"]
 
@@ -165,9 +166,7 @@ def write_tar(path, count, size, seed=0):
     with tarfile.open(path, format=tarfile.USTAR_FORMAT, **options) as tar:
         for at in range(count):
             for extension, data in [("bin", random.bytes(size)), ("cls", b"%d" % at)]:
-                member = tarfile.TarInfo(f"{at:05}.{extension}")
-                member.size = len(data)
-                tar.addfile(member, io.BytesIO(data))
+                add_member(tar, f"{at:05}.{extension}", data)
 
 
 def spec(kind, path, size=8, **keys):

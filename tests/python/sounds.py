@@ -7,6 +7,7 @@ import numpy as np
 import soundfile
 
 import ringfeed
+from shards import add_member
 
 
 def sound(len, channels=1, seed=0):
@@ -47,9 +48,7 @@ def shard(path, samples):
                     np.save(data, value)
                 else:
                     data.write(value if isinstance(value, bytes) else str(value).encode())
-                member = tarfile.TarInfo(f"{n:04}.{extension}")
-                member.size = data.tell()
-                tar.addfile(member, io.BytesIO(data.getvalue()))
+                add_member(tar, f"{n:04}.{extension}", data.getvalue())
     return {"kind": "tar", "path": str(path)}
 
 

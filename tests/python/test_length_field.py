@@ -20,6 +20,7 @@ from sequences import (
     sequences,
     with_batch,
 )
+from shards import add_member
 
 TENTHS = np.random.default_rng(0).integers(1, 60, 120)
 SECONDS = TENTHS / 10
@@ -34,9 +35,7 @@ def shard(path, durations, clips=CLIPS):
             for name, value in {"audio": clip, "duration": duration}.items():
                 file = io.BytesIO()
                 file.write(value) if isinstance(value, bytes) else np.save(file, value)
-                member = tarfile.TarInfo(f"{at:03}.{name}.npy")
-                member.size = file.tell()
-                archive.addfile(member, io.BytesIO(file.getvalue()))
+                add_member(archive, f"{at:03}.{name}.npy", file.getvalue())
     return {"kind": "tar", "path": path}
 
 

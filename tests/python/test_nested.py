@@ -1,6 +1,5 @@
 """Nested fields: in batches, and through the `python` op."""
 
-import io
 import json
 import math
 import pickle
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import ringfeed
+from shards import add_member
 
 VALUES = [
     7,
@@ -31,9 +31,7 @@ def shard(path, values):
         for at, value in enumerate(values):
             members = {"cls": str(at), "json": json.dumps(value, ensure_ascii=False)}
             for name, text in members.items():
-                member = tarfile.TarInfo(f"{at:03}.{name}")
-                member.size = len(text.encode())
-                archive.addfile(member, io.BytesIO(text.encode()))
+                add_member(archive, f"{at:03}.{name}", text.encode())
     return {"kind": "tar", "path": path}
 
 

@@ -1,7 +1,8 @@
 """Streams of given texts."""
 
-import io
 import tarfile
+
+from shards import add_member
 
 
 def text_spec(folder, texts, ops, extension="txt", **keys):
@@ -12,9 +13,7 @@ def text_spec(folder, texts, ops, extension="txt", **keys):
             if isinstance(text, str):
                 # The source takes one byte-order mark off a text.
                 data = text.encode("utf-8-sig" if text.startswith("\ufeff") else "utf-8")
-            member = tarfile.TarInfo(f"{position:06}.{extension}")
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
+            add_member(tar, f"{position:06}.{extension}", data)
     source = {"kind": "tar", "path": str(folder / "texts.tar")}
     return {"source": source, "ops": ops, "batch": {"size": 32}, **keys}
 
