@@ -190,7 +190,9 @@ print(sums)
 def test_jobs_that_validate_at_different_steps_do_not_wait_for_each_other(daemon, spec):
     spec["on_lag"] = "wait"
     due = [batch[-1]["x"][1] for batch in alone(daemon, spec)]
-    jobs = [python(VALIDATING, json.dumps(spec), daemon.socket, step, stdin=-1) for step in (20, 90)]
+    jobs = [
+        python(VALIDATING, json.dumps(spec), daemon.socket, step, stdin=-1) for step in (20, 90)
+    ]
     start_together(jobs)
     assert [json.loads(job.communicate()[0]) for job in jobs] == [due] * 2
 

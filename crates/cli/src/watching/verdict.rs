@@ -68,7 +68,10 @@ fn find(stream: &Stream<'_>, reading: &Reading<'_>) -> (Bottleneck, String) {
 
     let is_in_the_way = |it: &&Trainer<'_>| {
         let is_full = it.status.slots_ready >= it.status.slots.max(1);
-        it.status.feed == trainer.status.feed && is_full && it.waits < WAITING && pool.busy < SATURATED
+        it.status.feed == trainer.status.feed
+            && is_full
+            && it.waits < WAITING
+            && pool.busy < SATURATED
     };
 
     if trainer.status.path == "opening" {

@@ -15,7 +15,7 @@ use super::meter::Meter;
 use super::pool::Pool;
 use super::questions::Topic;
 use super::readings::JobName;
-use super::share::Kin;
+use super::share::{Kin, Member};
 use super::stream::{Relay, Stream};
 use super::{Command, Core, WorkerId};
 use crate::access::User;
@@ -188,7 +188,8 @@ impl Core {
         // A guest that has outlasted its crew could name anybody's stream.
         let Some(pool) = self.pools.with(worker) else { return Ok(()) };
         pool.answered(worker, Topic::Describe(id))?;
-        let Some(Trainer { wanted: Some(wanted), user, rank, job, .. }) = self.trainers.get(&id)
+        let Some(Trainer { wanted: Some(wanted), pid, user, rank, job, .. }) =
+            self.trainers.get(&id)
         else {
             return Ok(());
         };
@@ -220,7 +221,7 @@ impl Core {
                 if spec.recipe.is_shared() {
                     let kin = Kin::of(spec, *rank, digests, *user);
                     description.warnings.extend(kin.is_none().then(|| NOT_SHARED.into()));
-                    self.companies.add(id, kin, *user, spec.is_waited_for);
+                    self.companies.add(id, kin, Member::new(*user, *pid, spec.is_waited_for));
                 }
                 if spec.recipe.cache_bytes() > 0 {
                     let wish = Wish {
