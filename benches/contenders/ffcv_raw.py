@@ -10,17 +10,19 @@ from ffcv.transforms import RandomHorizontalFlip
 from ffcv.writer import DatasetWriter
 from torchvision.datasets import ImageFolder
 
-from benches import data
+from benches import data, isolate
 from benches.contenders import Epochs, Setup
 from benches.workloads import CROP, CROP_RATIO, CROP_SCALE
 
 
-def _pixels() -> Path:
-    def write(path: Path) -> None:
-        fields = {"image": RGBImageField(write_mode="raw"), "label": IntField()}
-        DatasetWriter(str(path), fields).from_indexed_dataset(ImageFolder(data.images()))
+def _write(folder: Path, path: Path) -> None:
+    fields = {"image": RGBImageField(write_mode="raw"), "label": IntField()}
+    DatasetWriter(str(path), fields).from_indexed_dataset(ImageFolder(folder))
 
-    return data.once("images.beton", write)
+
+def _pixels() -> Path:
+    # The writer leaves processes behind, which would count as the loader's.
+    return data.once("images.beton", lambda path: isolate.call(_write, data.images(), path))
 
 
 def images(setup: Setup, extra_workers: int = 0, prefetch: int = 3) -> Epochs:

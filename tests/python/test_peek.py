@@ -196,7 +196,7 @@ def test_a_sheet_needs_a_real_row(tmp_path):
 
 def test_normalize_is_undone_though_noise_has_been_added(tmp_path):
     np.save(tmp_path / "x.npy", np.full((4, 40, 40, 3), 200, np.uint8))
-    ops = '{op = "normalize", mean = 0.5, std = 0.5}, {op = "random_erasing", value = "random", p = 1}'
+    ops = '{op = "normalize", mean = 0.5, std = 0.5}, {op = "random_erasing", value = "random"}'
     source = '{kind = "npy", fields = {x = "x.npy"}}'
     (tmp_path / "job.toml").write_text(
         f"[streams.train]\nsource = {source}\nops = [{ops}]\nbatch.size = 4"

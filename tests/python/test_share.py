@@ -176,7 +176,7 @@ def test_with_wait_the_others_wait_until_the_job_goes_on_or_ends(daemon, loader,
 VALIDATING = """
 import zlib
 spec, socket, step, sums = json.loads(sys.argv[1]), sys.argv[2], int(sys.argv[3]), []
-loader, validation = (ringfeed.Loader(spec | {"seed": seed}, socket=socket) for seed in (0, 1))
+loader, validation = (ringfeed.Loader(spec | {"seed": n}, socket=socket) for n in (0, 1))
 print(flush=True)
 input()
 for batch in loader:
