@@ -3,62 +3,44 @@
 //! A file's name is a digest of the source and the ops, and it holds a digest of the data's state
 //! followed by the records. So measuring changed data replaces the file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use ringfeed_array::Field;
 use ringfeed_protocol::spec::Recipe;
 use ringfeed_source::Index;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::measure;
 use crate::freshness::State;
 use crate::sources::gate::Gate;
-use crate::sources::report::shown;
 use crate::sources::{Builtin, cache};
 
 /// Raise the number with any change to the records, or to the shapes that an op makes.
 const FORMAT: &str = concat!("ringfeed lengths 1 ", env!("CARGO_PKG_VERSION"));
 
+pub fn folder() -> Option<PathBuf> {
+    cache::folder("lengths")
+}
+
 /// The records of `source`, which `ops` names and which give `fields`. Unless they are stored,
 /// `measure` finds them.
-pub fn measured(
+///
+/// Give the source's own `index` if the records come of running the ops, and so depend on the files
+/// that those load.
+pub fn stored_or(
     recipe: &Recipe,
     source: &dyn Builtin,
-    what: (&str, &[Field]),
-    folder: Option<&Path>,
-    measure: impl FnOnce() -> Result<Vec<u32>, String>,
-) -> Result<Vec<u32>, String> {
-    stored_or(recipe, (source, None), what, folder, measure)
-}
-
-/// The same for records that come of running the ops, and so depend on the files that those load.
-/// `index` is the source's own.
-pub fn after_ops(
-    recipe: &Recipe,
-    index: &Index,
-    source: &dyn Builtin,
-    what: (&str, &[Field]),
-    folder: Option<&Path>,
-    measure: impl FnOnce() -> Result<Vec<u32>, String>,
-) -> Result<Vec<u32>, String> {
-    stored_or(recipe, (source, Some(index)), what, folder, measure)
-}
-
-fn stored_or(
-    recipe: &Recipe,
-    (source, index): (&dyn Builtin, Option<&Index>),
+    index: Option<&Index>,
     (ops, fields): (&str, &[Field]),
     folder: Option<&Path>,
     measure: impl FnOnce() -> Result<Vec<u32>, String>,
 ) -> Result<Vec<u32>, String> {
     let gate = Gate::of(recipe);
     let (spec, base, scope) = (recipe.source().value, gate.base(), gate.scope());
-    let name =
-        format!("{:032x}", xxh3_128(format!("{FORMAT} {spec} {ops} {base:?} {scope}").as_bytes()));
+    let name = cache::name(format!("{FORMAT} {spec} {ops} {base:?} {scope}").as_bytes());
     let (len, before) = (source.len() as usize, State::of(recipe, source, index, &gate));
-    let stored = folder.filter(|_| before.settling.is_some());
-    let stored = stored.and_then(|folder| cache::read(&folder.join(&name)));
+    let folder = folder.filter(|_| before.settling.is_some());
+    let stored = folder.and_then(|folder| cache::read(&folder.join(&name)));
     let stored = stored.as_deref().and_then(|body| body.strip_prefix(&before.digest));
     if let Some(records) =
         stored.filter(|records| records.len() == 4 * len * measure::width(fields))
@@ -71,16 +53,11 @@ fn stored_or(
         return Err("the data changed while it was measured".into());
     }
     before.gap.inspect(|why| tracing::warn!("every attach measures the lengths: {why}"));
-    if let Some(folder) = folder.filter(|_| before.settling.is_some()) {
+    if folder.is_some() {
         let words = records.iter().flat_map(|word| word.to_le_bytes());
-        if let Err(error) =
-            cache::write(folder, &name, &Vec::from_iter(before.digest.into_iter().chain(words)))
-        {
-            tracing::warn!(
-                "cannot write to {} ({error}), so every attach measures the lengths anew; set \
-                 XDG_CACHE_HOME to a writable folder with room",
-                shown(folder)
-            );
+        let body = Vec::from_iter(before.digest.into_iter().chain(words));
+        if let Err(warning) = cache::store(folder, &name, &body, "measures the lengths") {
+            tracing::warn!("{warning}");
         }
     }
     Ok(records)

@@ -3,7 +3,6 @@
 //! It is read once, on all cores, and kept with the length indexes.
 
 use std::ops::Range;
-use std::thread;
 
 use half::{bf16, f16};
 use ringfeed_array::{DType, Field};
@@ -35,9 +34,10 @@ pub fn stand_ins(recipe: &Recipe, index: &Index, name: &Entry) -> Result<StandIn
     if is_too_large(len, &like(2)) {
         return Err(name.error(format!("{len} lengths would take too much of the memory")));
     }
-    let (label, folder) = (format!("column 1 {}", name.value), sources::cache::folder("lengths"));
+    let (label, folder) = (format!("column 1 {}", name.value), cache::folder());
     let read = || read_all(recipe, index, at, len);
-    let words = cache::measured(recipe, &*source, (&label, &like(1)), folder.as_deref(), read);
+    let words =
+        cache::stored_or(recipe, &*source, None, (&label, &like(1)), folder.as_deref(), read);
     let words = words.map_err(|why| name.error(why))?;
     let join = |&[low, high]: &[u32; 2]| u64::from(high) << 32 | u64::from(low);
     let values: Vec<_> = words.as_chunks().0.iter().map(join).collect();
@@ -53,8 +53,7 @@ pub fn stand_ins(recipe: &Recipe, index: &Index, name: &Entry) -> Result<StandIn
 
 /// The low and the high word of every sample's value.
 fn read_all(recipe: &Recipe, index: &Index, field: usize, len: u64) -> Result<Vec<u32>, String> {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let stretch = len.div_ceil(cores as u64).max(MIN_STRETCH);
+    let stretch = len.div_ceil(parallel::cores() as u64).max(MIN_STRETCH);
     let starts: Vec<_> = (0..len).step_by(stretch as usize).collect();
     let meter = Meter::new("reading batch.length_field", len);
     let stretches = parallel::try_map(&starts, |&start| {

@@ -14,6 +14,7 @@ use ringfeed_source::{Index, Source};
 
 use super::{add_field, varying};
 use crate::progress::Meter;
+use crate::sources::parallel;
 use crate::sources::probe::Probe;
 use crate::{ops, sources};
 
@@ -62,11 +63,11 @@ pub fn records(
         })
     };
     let work = || drain().inspect_err(|_| has_failed.store(true, Ordering::Relaxed));
-    let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
         // This thread works too, so a limit on threads only slows it down.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let others: Vec<_> = (1..cores.min(len.div_ceil(group))).filter_map(spawn).collect();
+        let others: Vec<_> =
+            (1..parallel::cores().min(len.div_ceil(group))).filter_map(spawn).collect();
         others.into_iter().fold(work(), |outcome, other| {
             outcome.and(other.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause)))
         })

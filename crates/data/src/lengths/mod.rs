@@ -20,7 +20,7 @@ use ringfeed_protocol::spec::{LengthsWanted, Recipe, SpecError, implied_key};
 use ringfeed_source::{Index, Source};
 
 use self::derive::Facts;
-pub(crate) use self::forked::Forked;
+pub use self::forked::Forked;
 use self::sizes::Sizes;
 use crate::sources::gate::Gate;
 use crate::{ops, sources};
@@ -29,13 +29,13 @@ use crate::{ops, sources};
 const MEMORY_SHARE: u64 = 4;
 
 /// What is known of the samples' shapes after the ops. `index` is the source's own.
-pub(crate) fn table(recipe: &Recipe, index: &Index) -> Result<Option<LengthTable>, SpecError> {
-    let shapes = table_with_cache(recipe, index, sources::cache::folder("lengths").as_deref())?;
+pub fn table(recipe: &Recipe, index: &Index) -> Result<Option<LengthTable>, SpecError> {
+    let shapes = table_with_cache(recipe, index, cache::folder().as_deref())?;
     with_stand_ins(recipe, index, shapes)
 }
 
 /// `shapes`, with the values of `batch.length_field` if there is one.
-pub(crate) fn with_stand_ins(
+pub fn with_stand_ins(
     recipe: &Recipe,
     index: &Index,
     shapes: Option<LengthTable>,
@@ -57,18 +57,15 @@ fn table_with_cache(
         let source = sources::open_table(&spec, index.clone(), &gate).ok()?;
         let ops = recipe.ops().value.to_string();
         let measure = || measure::records(recipe, index, fields, source.len() as usize);
-        cache::after_ops(recipe, index, &*source, (&ops, fields), cache, measure)
+        cache::stored_or(recipe, &*source, Some(index), (&ops, fields), cache, measure)
             .inspect_err(|why| tracing::warn!("{}", no_index(why)))
             .ok()
     })
 }
 
-/// The same for a source of the user's own. Nothing shows when its data changes, so a measurement
+/// [`table`] for a source of the user's own. Nothing shows when its data changes, so a measurement
 /// could not be kept, and none is made.
-pub(crate) fn foreign(
-    recipe: &Recipe,
-    source: &mut dyn Source,
-) -> Result<Option<LengthTable>, SpecError> {
+pub fn foreign(recipe: &Recipe, source: &mut dyn Source) -> Result<Option<LengthTable>, SpecError> {
     let mut sizes = Sizes::default();
     sizes.add(&recipe.source().table()?, &Gate::of(recipe), 0, source.len())?;
     table_of(recipe, source, &sizes, |_| None)
@@ -122,7 +119,7 @@ fn table_of(
 
 /// The table after ops with Python functions among them, which only measuring can tell, or why
 /// there is none. `fields` are those after the ops. It is cached if `ops` names them.
-pub(crate) fn of_functions(
+pub fn of_functions(
     recipe: &Recipe,
     index: &Index,
     fields: &[Field],
@@ -135,14 +132,14 @@ pub(crate) fn of_functions(
     if is_too_large(source.len(), fields) {
         return Err("it would take too much memory".into());
     }
-    let folder = ops.and(sources::cache::folder("lengths"));
+    let folder = ops.and(cache::folder());
     let (ops, measure) = (ops.unwrap_or_default(), || forked.records(&*source, fields));
     let records =
-        cache::after_ops(recipe, index, &*source, (ops, fields), folder.as_deref(), measure)?;
+        cache::stored_or(recipe, &*source, Some(index), (ops, fields), folder.as_deref(), measure)?;
     Ok(measure::table(fields, true, &records))
 }
 
-pub(crate) fn no_index(why: &str) -> String {
+pub fn no_index(why: &str) -> String {
     format!("there is no length index, so loading finds the lengths: {why}")
 }
 
@@ -159,11 +156,12 @@ fn varying(field: &Field) -> impl Iterator<Item = usize> {
 
 /// Adds `field` to `table`, given a column for each axis that varies.
 fn add_field(table: &mut LengthTable, field: &Field, columns: Option<Vec<Vec<u32>>>) {
-    let mut share = |column| table.add_column(column);
     let extents = columns.filter(|_| !field.is_fixed()).and_then(|columns| {
         let mut columns = columns.into_iter();
         let extent = |fixed: &Option<usize>| {
-            fixed.map(Extent::Fixed).or_else(|| columns.next().map(&mut share))
+            fixed
+                .map(Extent::Fixed)
+                .or_else(|| columns.next().map(|column| table.add_column(column)))
         };
         field.shape.iter().map(extent).collect()
     });

@@ -11,9 +11,7 @@ use ringfeed_protocol::spec::{Entry, SpecError};
 use ringfeed_source::{DType, Field, Source};
 
 use super::one_field::{self, OneField};
-
-/// The field that a source's classes are about.
-const CLASS_FIELD: &str = "label";
+use crate::sources::CLASS_FIELD;
 
 const SIGN: u64 = 1 << 63;
 

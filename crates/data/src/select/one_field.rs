@@ -2,11 +2,11 @@
 
 use std::slice::ChunksExact;
 
-use ringfeed_array::index::byte_size;
 use ringfeed_protocol::spec::{Entry, SpecError};
 use ringfeed_source::{Field, FieldKind, Rows, SampleError, Source};
 
 use crate::buffer::Buffer;
+use crate::sources::probe::row_bytes;
 
 /// The most samples in one read.
 const GROUP: usize = 4096;
@@ -78,11 +78,7 @@ impl Rows for OneField {
     }
 
     fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
-        let known = &self.fields[field];
-        let Some(size) = byte_size(shape, known.dtype).ok().filter(|_| known.admits(shape)) else {
-            let name = &known.name;
-            return Err(SampleError::new(format!("field \"{name}\" cannot have shape {shape:?}")));
-        };
+        let size = row_bytes(&self.fields[field], shape)?;
         if field == self.wanted {
             return Ok(&mut self.column(field)[row * size..][..size]);
         }

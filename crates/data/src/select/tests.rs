@@ -1,3 +1,5 @@
+//! Tests of the views' keys and errors, on a source made of letters.
+
 use ringfeed_source::{DType, Field, Rows, SampleError};
 use serde_json::{Value, json};
 

@@ -62,7 +62,7 @@ fn undersample<'a>(table: &Table<'a>) -> Result<View<'a>, SpecError> {
 fn filter<'a>(table: &Table<'a>) -> Result<View<'a>, SpecError> {
     table.allow(&["view", "field", "values", "min", "max"])?;
     let field = field_name(table.require("field")?)?;
-    let values = table.get("values").map(|values| values.list()).transpose()?;
+    let values = table.maybe("values", Entry::list)?;
     let bounds = [table.get("min"), table.get("max")];
     if values.is_none() && bounds.iter().all(Option::is_none) {
         return Err(table.key.error("say which samples to keep, with values, min or max"));
@@ -73,7 +73,7 @@ fn filter<'a>(table: &Table<'a>) -> Result<View<'a>, SpecError> {
 fn range<'a>(table: &Table<'a>) -> Result<View<'a>, SpecError> {
     table.allow(&["view", "start", "stop"])?;
     let start = table.or("start", 0, |start| start.int(0..=u64::MAX))?;
-    let stop = table.or("stop", None, |stop| stop.int(start..=u64::MAX).map(Some))?;
+    let stop = table.maybe("stop", |stop| stop.int(start..=u64::MAX))?;
     Ok(View::Range { start, stop })
 }
 

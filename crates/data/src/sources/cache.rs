@@ -11,6 +11,8 @@ use std::{env, fs};
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::report::shown;
+
 /// Writing a file removes those older than this, so that the cache does not grow for ever.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -28,6 +30,11 @@ pub fn home() -> Option<PathBuf> {
     Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("ringfeed"))
 }
 
+/// The name of the file for `key`.
+pub fn name(key: &[u8]) -> String {
+    format!("{:032x}", xxh3_128(key))
+}
+
 pub fn read(path: &Path) -> Option<Vec<u8>> {
     let mut file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     let (mut checksum, mut body) = ([0; 16], Vec::new());
@@ -37,7 +44,7 @@ pub fn read(path: &Path) -> Option<Vec<u8>> {
 }
 
 /// A failure leaves no file behind. Its error is the system's own, with no path in it.
-pub fn write(folder: &Path, name: &str, body: &[u8]) -> io::Result<()> {
+fn write(folder: &Path, name: &str, body: &[u8]) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     remove_old(folder);
     // Readers see the old file or the new. There is no sync: the checksum catches a torn file.
@@ -48,6 +55,18 @@ pub fn write(folder: &Path, name: &str, body: &[u8]) -> io::Result<()> {
     file.as_file().write_all(body)?;
     file.persist(folder.join(name))?;
     Ok(())
+}
+
+/// Writes a file. The error is a warning for the user, in which `work` is what every attach must
+/// then do, such as "scans the files".
+pub fn store(folder: Option<&Path>, name: &str, body: &[u8], work: &str) -> Result<(), String> {
+    let warning = |trouble: String| {
+        let mend = "set XDG_CACHE_HOME to a writable folder with room";
+        format!("{trouble}, so every attach {work} anew; {mend}")
+    };
+    let folder = folder.ok_or_else(|| warning("there is no home folder".into()))?;
+    write(folder, name, body)
+        .map_err(|error| warning(format!("cannot write to {} ({error})", shown(folder))))
 }
 
 fn remove_old(folder: &Path) {

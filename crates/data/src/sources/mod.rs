@@ -37,6 +37,7 @@ mod tokens;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use bincode::error::DecodeError;
 use ringfeed_plan::Digest;
 use ringfeed_protocol::spec::{Entry, Recipe, SpecError, Table};
 use ringfeed_source::{Index, Source};
@@ -50,6 +51,9 @@ use crate::files::Object;
 
 /// The default of `max_file_size`.
 pub const DEFAULT_MAX_FILE_SIZE: u64 = 256 << 20;
+
+/// The field that a source's classes are about.
+pub const CLASS_FIELD: &str = "label";
 
 /// A source that knows its files, so that what is measured of it can be cached.
 pub trait Builtin: Source {
@@ -132,7 +136,7 @@ pub fn open(recipe: &Recipe, index: Index) -> Result<Box<dyn Source>, SpecError>
 }
 
 /// For a mix: each source's length and its weight. The weights add up to 1.
-pub(crate) fn mix(recipe: &Recipe, index: &Index) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
+pub fn mix(recipe: &Recipe, index: &Index) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
     join::shares(&recipe.source().table()?, index, &Gate::of(recipe))
 }
 
@@ -142,6 +146,15 @@ fn index_table(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
 
 pub fn open_table(table: &Table, index: Index, gate: &Gate) -> Opened {
     (table.require("kind")?.choice(KINDS)?.open)(table, index, gate)
+}
+
+fn is_kind(table: &Table, name: &str) -> bool {
+    table.get("kind").is_some_and(|kind| kind.value == name)
+}
+
+/// Makes the extents `known` cover `other` too.
+fn widen(known: &mut [Option<usize>], other: impl IntoIterator<Item = Option<usize>>) {
+    known.iter_mut().zip(other).for_each(|(own, new)| *own = own.filter(|_| *own == new));
 }
 
 /// The key `columns`, unless it is left out.
@@ -170,8 +183,11 @@ fn encode(summary: &impl Serialize) -> Vec<u8> {
         .expect("a summary holds only numbers, strings and lists")
 }
 
+fn try_decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    bincode::serde::decode_from_slice(bytes, bincode::config::standard()).map(|(value, _)| value)
+}
+
 fn decode<T: DeserializeOwned>(table: &Table, bytes: &[u8]) -> Result<T, SpecError> {
-    bincode::serde::decode_from_slice(bytes, bincode::config::standard())
-        .map(|(summary, _)| summary)
+    try_decode(bytes)
         .map_err(|error| table.key.error(format!("the index is not this source's: {error}")))
 }

@@ -6,6 +6,10 @@ use std::{panic, thread};
 /// Or as many as there are cores.
 const THREADS: usize = 8;
 
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// What `work` makes of each item, in order. The first error ends the work early, and is the one
 /// that a plain loop would have met.
 pub fn try_map<T: Sync, U: Send, E: Send>(
@@ -27,8 +31,7 @@ pub fn try_map<T: Sync, U: Send, E: Send>(
     let mut done = thread::scope(|scope| {
         // This thread works too, so a limit on threads only slows it down.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, drain).ok();
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let others: Vec<_> = (1..THREADS.max(cores).min(items.len())).filter_map(spawn).collect();
+        let others: Vec<_> = (1..THREADS.max(cores()).min(items.len())).filter_map(spawn).collect();
         let mut done = drain();
         for other in others {
             done.extend(other.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));

@@ -46,6 +46,14 @@ impl Probe {
     }
 }
 
+/// The size of a row of `field`, unless that cannot have this `shape`.
+#[inline]
+pub fn row_bytes(field: &Field, shape: &[usize]) -> Result<usize, SampleError> {
+    byte_size(shape, field.dtype).ok().filter(|_| field.admits(shape)).ok_or_else(|| {
+        SampleError::new(format!("field \"{}\" cannot have shape {shape:?}", field.name))
+    })
+}
+
 impl Rows for Probe {
     fn column(&mut self, field: usize) -> &mut [u8] {
         let bytes = self.fields[field].fixed_bytes().expect("only a fixed field has a column");
@@ -54,10 +62,7 @@ impl Rows for Probe {
 
     fn row(&mut self, row: usize, field: usize, shape: &[usize]) -> Result<&mut [u8], SampleError> {
         let (start, field) = (row * self.width() + self.starts[field], &self.fields[field]);
-        let Some(bytes) = byte_size(shape, field.dtype).ok().filter(|_| field.admits(shape)) else {
-            let name = &field.name;
-            return Err(SampleError::new(format!("field \"{name}\" cannot have shape {shape:?}")));
-        };
+        let bytes = row_bytes(field, shape)?;
         self.shapes[start..][..shape.len()].copy_from_slice(shape);
         Ok(self.scratch.room(bytes))
     }

@@ -34,8 +34,8 @@ pub fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "path", "dtype", "length", "stride", "sizes"])?;
     let length = table.require("length")?.int(1..=u32::MAX as usize)?;
     let stride = table.or("stride", length, |stride| stride.int(1..=u32::MAX as usize))?;
-    let dtype = table.or("dtype", None, |entry| match entry.dtype()? {
-        dtype if dtype.is_integer() => Ok(Some(dtype)),
+    let dtype = table.maybe("dtype", |entry| match entry.dtype()? {
+        dtype if dtype.is_integer() => Ok(dtype),
         _ => Err(entry.expected("an integer dtype such as \"uint16\"")),
     })?;
     let (path, dtype_key) = (table.require("path")?, table.key.child("dtype"));

@@ -224,13 +224,11 @@ impl<C: Container> Format for Arrays<C> {
         let array = |(at, field): (usize, &Field)| {
             let part = |(shard, places): (&Shard<Vec<Stored>>, &Vec<usize>)| {
                 let header = shard.summary[places[at]].header.clone();
-                Some(Part { object: shard.object.clone(), header })
+                Part { object: shard.object.clone(), header }
             };
-            let parts =
-                catalog.shards.iter().zip(&catalog.schema).map(part).collect::<Option<_>>()?;
-            Some(npy::Array { name: field.name.clone(), rows, parts })
+            let parts = catalog.shards.iter().zip(&catalog.schema).map(part).collect();
+            npy::Array { name: field.name.clone(), rows, parts }
         };
-        let arrays: Option<_> = catalog.fields.iter().enumerate().map(array).collect();
-        arrays.map(|arrays| npy::reader(arrays, gate)).transpose()
+        npy::reader(catalog.fields.iter().enumerate().map(array).collect(), gate).map(Some)
     }
 }

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 
 use super::notes::{Note, Notes};
-use super::packed::Packer;
-use super::parallel;
 use super::walk::{Class, Filter, Listing};
 use crate::files::Object;
 use crate::files::listing::{self, Depth, Listed};
 use crate::sources::gate::Gate;
-use crate::sources::{encode, junk};
+use crate::sources::packed::Packer;
+use crate::sources::{encode, junk, parallel};
 
 pub fn list(root: &str, filter: &Filter, gate: &Gate) -> Result<Listing, String> {
     let (mut notes, mut loose, mut folders) = (Notes::default(), Vec::new(), Vec::new());
@@ -47,7 +46,7 @@ pub fn list(root: &str, filter: &Filter, gate: &Gate) -> Result<Listing, String>
 fn is_sample(name: &OsStr, file: &Object, filter: &Filter, notes: &mut Notes) -> bool {
     let note = if junk::is_file(name) {
         Note::Junk
-    } else if !filter.is_image(name) {
+    } else if !filter.has_extension(name) {
         Note::OtherExtension
     } else {
         return true;

@@ -4,18 +4,14 @@
 //! each class's name, folder and files. One that fails any check is written anew.
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use xxhash_rust::xxh3::xxh3_128;
-
-use super::packed::{Packed, pack};
 use super::walk::{self, Class, Filter, Listing};
 use super::witness;
 use crate::sources::cache;
 use crate::sources::gate::Gate;
-use crate::sources::report::shown;
+use crate::sources::packed::{Packed, pack};
 
 /// Raise the number with any change to the layout, or to which files a walk finds.
 const FORMAT: &[u8] = b"ringfeed listing 1";
@@ -31,22 +27,14 @@ pub fn listing(
 ) -> Result<Listing, String> {
     let filter_text = serde_json::to_vec(filter).map_err(|error| error.to_string())?;
     let key = pack(&[FORMAT, root.as_os_str().as_bytes(), &filter_text, gate.scope().as_bytes()]);
-    let name = format!("{:032x}", xxh3_128(&key));
+    let name = cache::name(&key);
     if let Some(listing) = cache.and_then(|cache| load(&cache.join(&name), &key, gate)) {
         return Ok(listing);
     }
     let (listing, witnesses) = walk::list(root, filter, gate)?;
     let Some(witnesses) = witnesses.finish() else { return Ok(listing) };
-    let trouble = match cache {
-        Some(cache) => store(cache, &name, &key, &witnesses, &listing)
-            .err()
-            .map(|error| format!("cannot write to {} ({error})", shown(cache))),
-        None => Some("there is no home folder".into()),
-    };
-    warnings.extend(trouble.map(|trouble| {
-        let mend = "set XDG_CACHE_HOME to a writable folder with room";
-        format!("{trouble}, so every attach lists the images anew; {mend}")
-    }));
+    let body = body(&key, &witnesses, &listing);
+    warnings.extend(cache::store(cache, &name, &body, "lists the images").err());
     Ok(listing)
 }
 
@@ -66,17 +54,11 @@ fn load(path: &Path, key: &[u8], gate: &Gate) -> Option<Listing> {
     Some(Listing { classes: classes.collect(), notes: serde_json::from_slice(notes).ok()? })
 }
 
-fn store(
-    cache: &Path,
-    name: &str,
-    key: &[u8],
-    witnesses: &[u8],
-    listing: &Listing,
-) -> io::Result<()> {
-    let notes = serde_json::to_vec(&listing.notes)?;
+fn body(key: &[u8], witnesses: &[u8], listing: &Listing) -> Vec<u8> {
+    let notes = serde_json::to_vec(&listing.notes).expect("notes hold only numbers and strings");
     let mut sections = vec![key, witnesses, &notes];
     for Class { name, folder, files, .. } in &listing.classes {
         sections.extend([name.as_bytes(), folder.as_os_str().as_bytes(), files]);
     }
-    cache::write(cache, name, &pack(&sections))
+    pack(&sections)
 }

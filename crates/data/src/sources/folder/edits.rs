@@ -1,6 +1,6 @@
-//! Telling from an image's times that it is not the file that was there when the loader attached.
+//! Telling from a file's times that it is not the one that was there when the loader attached.
 //!
-//! A stamp for each image would cost a `stat` of each at every attach. This costs nothing until a
+//! A stamp for each file would cost a `stat` of each at every attach. This costs nothing until a
 //! file's change time is later than the attach.
 
 use std::fs::{File, Metadata};

@@ -28,7 +28,7 @@ use super::gate::Gate;
 use super::order::sort_as_python;
 use super::paths::{self, Named};
 use super::report::{Tally, shown, text};
-use super::{DEFAULT_MAX_FILE_SIZE, distinct_strings, junk, packed, parallel};
+use super::{DEFAULT_MAX_FILE_SIZE, distinct_strings, is_kind, junk, packed};
 use crate::files::is_url;
 
 /// What a folder's files are.
@@ -53,11 +53,7 @@ const AUDIO: Medium = Medium {
 };
 
 fn medium(table: &Table) -> &'static Medium {
-    if table.get("kind").is_some_and(|kind| kind.value == "audio_folder") {
-        &AUDIO
-    } else {
-        &IMAGES
-    }
+    if is_kind(table, "audio_folder") { &AUDIO } else { &IMAGES }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,7 +86,7 @@ pub(super) fn index_with_cache(
 ) -> Result<Vec<u8>, SpecError> {
     table.allow(&["kind", "path", "classes", "extensions", "max_file_size", "sizes"])?;
     let path = table.require("path")?;
-    let listed = table.or("classes", None, |entry| distinct_strings(entry).map(Some))?;
+    let listed = table.maybe("classes", distinct_strings)?;
     let max_file_size = table.or("max_file_size", DEFAULT_MAX_FILE_SIZE, Entry::size)?;
     let Medium { noun, extensions: standard, .. } = medium(table);
     let standard = standard.iter().map(|&extension| extension.into()).collect();

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use ringfeed_protocol::spec::Table;
 use ringfeed_source::{DType, Field, Index, Lookahead, Rows, SampleError, Source};
 
-use super::packed::Packed;
 use super::{Summary, edits};
 use crate::files::{self, File, Limit, Object, is_url};
 use crate::sources::file::Stamp;
 use crate::sources::gate::Gate;
+use crate::sources::packed::Packed;
 use crate::sources::report::shown;
-use crate::sources::{Builtin, Opened, decode};
+use crate::sources::{Builtin, CLASS_FIELD, Opened, decode, try_decode};
 
 const FILE: usize = 0;
 const LABEL: usize = 1;
@@ -27,7 +27,8 @@ const AHEAD: u64 = 128;
 pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
     let summary: Summary = decode(table, head(&index).get(0).unwrap_or_default())?;
     let is_remote = summary.runs.iter().any(|run| is_url(&run.folder));
-    let fields = [Field::bytes(super::medium(table).field), Field::fixed("label", DType::I64, &[])];
+    let fields =
+        [Field::bytes(super::medium(table).field), Field::fixed(CLASS_FIELD, DType::I64, &[])];
     Ok(Box::new(Folder { fields, summary, index, gate: gate.clone(), is_remote, expected: 0..0 }))
 }
 
@@ -63,8 +64,7 @@ impl Folder {
         let section = runs.partition_point(|run| run.start <= index);
         let versions = Packed::new(head(&self.index).get(section)?);
         let stored = versions.get((index - runs[section - 1].start) as usize)?;
-        let ((size, version), _) =
-            bincode::serde::decode_from_slice(stored, bincode::config::standard()).ok()?;
+        let (size, version) = try_decode(stored).ok()?;
         Some(Object { path: self.locate(index).0.into(), size, version })
     }
 
@@ -87,6 +87,10 @@ impl Folder {
         self.expected = last + 1..end;
     }
 
+    fn limit(&self) -> Limit {
+        Limit { bytes: self.summary.max_file_size, key: Some("source.max_file_size") }
+    }
+
     fn download(
         &self,
         object: &Object,
@@ -94,8 +98,7 @@ impl Folder {
         rows: &mut dyn Rows,
     ) -> Result<(), SampleError> {
         let say = |why: &dyn Display| format!("cannot read {object}: {why}");
-        let limit = Limit { bytes: self.summary.max_file_size, key: Some("source.max_file_size") };
-        let size = limit.admit(object.size).map_err(|why| SampleError::new(say(&why)))?;
+        let size = self.limit().admit(object.size).map_err(|why| SampleError::new(say(&why)))?;
         let out = rows.row(row, FILE, &[size])?;
         let read = File::open(object, &self.gate).and_then(|file| file.read_at(out, 0));
         read.map_err(|error| SampleError::io(say(&error)))
@@ -118,13 +121,8 @@ impl Folder {
             )));
         }
         let stamp = Stamp::of(&metadata);
-        let (size, limit) = (stamp.size, self.summary.max_file_size);
-        if size > limit {
-            return Err(SampleError::new(say(&format_args!(
-                "it has {size} bytes and the limit is {limit}; raise source.max_file_size"
-            ))));
-        }
-        let read = file.read_exact(rows.row(row, FILE, &[size as usize])?);
+        let size = self.limit().admit(stamp.size).map_err(|why| SampleError::new(say(&why)))?;
+        let read = file.read_exact(rows.row(row, FILE, &[size])?);
         let after = Stamp::of(&file.metadata().map_err(|error| fail(&error))?);
         match after.change_since(&stamp) {
             Some(change) => {

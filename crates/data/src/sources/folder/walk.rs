@@ -1,4 +1,4 @@
-//! Listing the classes and images under one folder, in the order of torchvision's `ImageFolder`.
+//! Listing the classes and samples under one folder, in the order of torchvision's `ImageFolder`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -8,13 +8,12 @@ use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::notes::{Note, Notes};
-use super::packed::{Packed, Packer};
-use super::parallel;
 use super::witness::Witnesses;
 use crate::sources::gate::{Gate, is_lasting, is_refusal, leads_nowhere};
-use crate::sources::junk;
 use crate::sources::order::sort_as_python;
+use crate::sources::packed::{Packed, Packer};
 use crate::sources::report::{shown, text};
+use crate::sources::{junk, parallel};
 
 /// The most ways in which one class may reach one folder. A few folders that all link to each
 /// other have billions.
@@ -29,7 +28,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn is_image(&self, name: &OsStr) -> bool {
+    pub fn has_extension(&self, name: &OsStr) -> bool {
         let name = name.as_bytes();
         self.extensions.iter().any(|extension| {
             name[name.len().saturating_sub(extension.len())..]
@@ -46,7 +45,7 @@ impl Filter {
 pub struct Class {
     pub name: OsString,
     pub folder: PathBuf,
-    /// The images' paths from `folder`, as a [`Packed`] list.
+    /// The samples' paths from `folder`, as a [`Packed`] list.
     pub files: Vec<u8>,
     /// The same of their sizes and versions, if they are remote.
     pub versions: Vec<u8>,
@@ -117,7 +116,7 @@ fn identity(folder: &Metadata) -> Identity {
     (folder.dev(), folder.ino())
 }
 
-/// The images and the folders directly in a folder, each sorted.
+/// The samples and the folders directly in a folder, each sorted.
 type Contents = (Vec<OsString>, Vec<(OsString, Metadata)>);
 
 struct Walk<'a> {
@@ -134,7 +133,7 @@ impl<'a> Walk<'a> {
         Walk { filter, gate, chain, notes: Notes::default(), witnesses: Witnesses::default() }
     }
 
-    /// Every image at any depth under `class`.
+    /// Every sample at any depth under `class`.
     fn class(&mut self, class: &Path, metadata: &Metadata) -> Result<Vec<u8>, String> {
         let mut found = Vec::new();
         let mut visits = HashMap::new();
@@ -150,10 +149,10 @@ impl<'a> Walk<'a> {
                 ));
             }
             self.chain.truncate(depth);
-            let (images, folders) = self.read(&path, &metadata, false)?;
+            let (samples, folders) = self.read(&path, &metadata, false)?;
             let folders = folders.into_iter().rev();
             pending.extend(folders.map(|(name, folder)| (below.join(name), folder, depth + 1)));
-            found.push((below.into_os_string(), images));
+            found.push((below.into_os_string(), samples));
         }
         Ok(pack_files(found))
     }
@@ -166,31 +165,31 @@ impl<'a> Walk<'a> {
     ) -> Result<Contents, String> {
         self.chain.push(identity(metadata));
         self.witnesses.add_folder(path, metadata, self.gate);
-        let (mut images, mut folders) = Contents::default();
+        let (mut samples, mut folders) = Contents::default();
         let mut entries = self.gate.entries(path).map_err(|error| unreadable(path, error))?;
         sort_as_python(&mut entries, |(name, _)| name);
         for (name, kind) in entries {
-            let is_image = self.filter.is_image(&name) && !junk::is_file(&name);
-            if kind.is_file() && is_image {
-                images.push(name);
+            let is_sample = self.filter.has_extension(&name) && !junk::is_file(&name);
+            if kind.is_file() && is_sample {
+                samples.push(name);
                 continue;
             }
             let child = path.join(&name);
             let is_junk = junk::is_folder(&name) && !(is_root && self.filter.lists(&name));
-            let is_image_link = is_image && kind.is_symlink();
+            let is_sample_link = is_sample && kind.is_symlink();
             let is_unlisted = is_root && self.filter.classes.is_some() && !self.filter.lists(&name);
             let target = (kind.is_dir() || kind.is_symlink()).then(|| self.gate.metadata(&child));
             let target = match target {
                 // What is passed over whatever it is may lie outside the roots.
                 Some(Err(error)) if is_refusal(&error) => {
-                    if is_image || !(is_junk || is_unlisted) {
+                    if is_sample || !(is_junk || is_unlisted) {
                         return Err(unreadable(&child, error));
                     }
                     self.notes.add(if is_junk { Note::Junk } else { Note::Unlisted }, child);
                     continue;
                 }
-                Some(Err(error)) if is_image_link && is_lasting(&error) => None,
-                Some(Err(error)) if is_image_link || !(leads_nowhere(&error) || is_junk) => {
+                Some(Err(error)) if is_sample_link && is_lasting(&error) => None,
+                Some(Err(error)) if is_sample_link || !(leads_nowhere(&error) || is_junk) => {
                     return Err(unreadable(&child, error));
                 }
                 target => target.and_then(Result::ok),
@@ -202,14 +201,14 @@ impl<'a> Walk<'a> {
                     folders.push((name, folder.clone()));
                     continue;
                 }
-                // A link that is named as an image is a sample wherever it leads, as it is for
+                // A link that is named as a sample is one wherever it leads, as it is for
                 // torchvision. So a million of them need no check before a cached listing is used.
-                Some(file) if is_image && file.is_file() => {
-                    images.push(name);
+                Some(file) if is_sample && file.is_file() => {
+                    samples.push(name);
                     continue;
                 }
-                _ if is_image_link => {
-                    images.push(name);
+                _ if is_sample_link => {
+                    samples.push(name);
                     Note::BrokenSample
                 }
                 _ if junk::is_file(&name) => Note::Junk,
@@ -222,7 +221,7 @@ impl<'a> Walk<'a> {
             }
             self.notes.add(note, child);
         }
-        Ok((images, folders))
+        Ok((samples, folders))
     }
 }
 

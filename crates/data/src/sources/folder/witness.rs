@@ -12,10 +12,10 @@ use std::time::SystemTime;
 
 use nix::sys::statfs::FUSE_SUPER_MAGIC;
 
-use super::packed::{Packed, Packer};
-use super::parallel;
 use crate::sources::file::time_to_settle;
 use crate::sources::gate::{Gate, is_lasting};
+use crate::sources::packed::{Packed, Packer};
+use crate::sources::parallel;
 
 /// The paths that one thread checks at a time.
 const SHARE: usize = 64;

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use ringfeed_protocol::spec::{Key, SpecError};
 use ringfeed_source::{Field, FieldKind};
 
+use crate::sources::widen;
+
 /// Widens `joined`, which began as the fields of the source at `first`, to admit `own`, those of
 /// the source at `key`. Returns the position in `joined` of each of `own`.
 pub fn merge(
@@ -34,9 +36,7 @@ pub fn merge(
                 describe(other),
             )));
         }
-        for (extent, own) in other.shape.iter_mut().zip(&field.shape) {
-            *extent = extent.filter(|extent| Some(*extent) == *own);
-        }
+        widen(&mut other.shape, field.shape.iter().copied());
     }
     Ok(positions)
 }

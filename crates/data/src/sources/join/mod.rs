@@ -13,6 +13,7 @@ use ringfeed_source::Index;
 
 pub use self::read::open;
 use super::gate::Gate;
+use super::is_kind;
 use super::packed::{self, Packed};
 
 pub fn concat(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
@@ -28,15 +29,13 @@ pub fn mix(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
 
 fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     let sources = sources(table)?;
-    if let Some(nested) = sources.iter().find(|source| is_mix(source)) {
+    if let Some(nested) = sources.iter().find(|source| is_kind(source, "mix")) {
         return Err(nested.key.child("kind").error(
             "a mix cannot be inside another source; list all the sources in one mix, and multiply \
              their weights",
         ));
     }
-    let is_command =
-        |source: &&Table| source.get("kind").is_some_and(|kind| kind.value == "command");
-    if let Some(nested) = sources.iter().find(is_command) {
+    if let Some(nested) = sources.iter().find(|source| is_kind(source, "command")) {
         let why = "a command cannot be inside another source; join the data in its program";
         return Err(nested.key.child("kind").error(why));
     }
@@ -49,10 +48,6 @@ fn index(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError> {
     shares(table, &index, gate)?;
     open(table, index, gate)?;
     Ok(Arc::unwrap_or_clone(bytes))
-}
-
-fn is_mix(table: &Table) -> bool {
-    table.get("kind").is_some_and(|kind| kind.value == "mix")
 }
 
 fn sources<'a>(table: &Table<'a>) -> Result<Vec<Table<'a>>, SpecError> {
@@ -111,7 +106,7 @@ pub fn shares(
     index: &Index,
     gate: &Gate,
 ) -> Result<Option<Vec<(u64, f64)>>, SpecError> {
-    if !is_mix(table) {
+    if !is_kind(table, "mix") {
         return Ok(None);
     }
     let share = |((source, index), weight): ((Table, Index), f64)| {

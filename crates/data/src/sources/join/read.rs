@@ -14,14 +14,11 @@ use crate::sources::gate::Gate;
 use crate::sources::npy::MAX_ROWS;
 use crate::sources::probe::Probe;
 use crate::sources::starts::Starts;
-use crate::sources::{Builtin, Opened, open_table};
+use crate::sources::{Builtin, CLASS_FIELD, Opened, open_table};
 
 /// The most that is staged at a time, which the processor's cache holds until it is dealt out. A
 /// sample over half of this is loaded alone, and so in place.
 const STAGED_BYTES: usize = 256 << 10;
-
-/// The field that a source's classes are about.
-const LABEL: &str = "label";
 
 struct Member {
     source: Box<dyn Builtin>,
@@ -81,7 +78,8 @@ pub fn open(table: &Table, index: Index, gate: &Gate) -> Opened {
             own: own.clone(),
             to,
             has_column: fields[to].is_fixed(),
-            labels: fields::relabelling(source.classes(), &classes).filter(|_| own.name == LABEL),
+            labels: fields::relabelling(source.classes(), &classes)
+                .filter(|_| own.name == CLASS_FIELD),
             staged: Buffer::default(),
             is_staged: false,
         };

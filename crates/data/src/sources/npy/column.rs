@@ -24,7 +24,7 @@ use crate::sources::starts::Starts;
 pub const MAX_MAPPED: usize = 8192;
 
 /// The most rows read at a time, which bounds the files that must be mapped at once.
-const MAX_ROWS: usize = 4096;
+const GROUP_ROWS: usize = 4096;
 
 /// Each shuffled row of a huge file leaves a page table behind, which only unmapping frees. Files
 /// that exceed memory are unmapped after this many rows.
@@ -103,8 +103,9 @@ impl Column {
         if row_bytes == 0 {
             return Ok(());
         }
-        let outs = out[..indices.len() * row_bytes].chunks_mut(row_bytes.saturating_mul(MAX_ROWS));
-        for (indices, out) in indices.chunks(MAX_ROWS).zip(outs) {
+        let outs =
+            out[..indices.len() * row_bytes].chunks_mut(row_bytes.saturating_mul(GROUP_ROWS));
+        for (indices, out) in indices.chunks(GROUP_ROWS).zip(outs) {
             self.find(indices);
             self.map()?;
             let disk_reads = self.readahead.disk_reads();

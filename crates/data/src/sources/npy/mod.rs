@@ -36,7 +36,7 @@ use crate::files::{self, Object, disk};
 /// Batches carry their samples' indices as int64.
 pub const MAX_ROWS: u64 = i64::MAX as u64;
 
-/// One of the files that are joined to make a field, as it was when the trainer attached.
+/// One of the files that are joined to make a field, as it was when the loader attached.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     pub object: Object,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringfeed_protocol::spec::{SpecError, Table};
 use ringfeed_source::Index;
 
-use super::{At, Catalog, Fault, Format, Input, Shard, guarded};
+use super::{At, Catalog, Fault, Format, Input, Shard, guarded, join_near};
 use crate::files::File;
 use crate::files::disk::Entry;
 use crate::files::wrapping::Expansion;
@@ -17,9 +17,6 @@ use crate::sources::{decode, encode};
 
 /// The disk cache's folder for decoded blocks.
 pub const KIND: &str = "blocks";
-
-/// A gap between two stretches of a remote file that is not worth leaving out.
-const NEAR: u64 = 16 << 10;
 
 /// What a reader and the threads that work ahead for it share. Blocks are numbered through all files.
 pub struct Library<F: Format> {
@@ -35,10 +32,20 @@ pub struct Library<F: Format> {
     key: Vec<u8>,
 }
 
+/// Why a block or a sample gives no bytes.
 pub enum Undecoded {
     /// It will be the same at every try.
     Damaged(String),
     Unread(String),
+}
+
+impl From<Fault> for Undecoded {
+    fn from(fault: Fault) -> Undecoded {
+        match fault {
+            Fault::Named(error) if error.is_io() => Undecoded::Unread(error.to_string()),
+            fault => Undecoded::Damaged(fault.to_string()),
+        }
+    }
 }
 
 impl<F: Format> Library<F> {
@@ -105,12 +112,9 @@ impl<F: Format> Library<F> {
             let mut input = Input::new(file, F::SHELL, self.expansion, drop)?;
             io::copy(&mut input, out).map(drop).map_err(Fault::from)
         });
-        match (file.trouble(&self.gate), decoded) {
-            (Some(trouble), _) => Err(Undecoded::Unread(trouble)),
-            (None, Err(Fault::Named(error))) if error.is_io() => {
-                Err(Undecoded::Unread(error.to_string()))
-            }
-            (None, decoded) => decoded.map_err(|fault| Undecoded::Damaged(fault.to_string())),
+        match file.trouble(&self.gate) {
+            Some(trouble) => Err(Undecoded::Unread(trouble)),
+            None => Ok(decoded?),
         }
     }
 
@@ -126,13 +130,7 @@ impl<F: Format> Library<F> {
         }
         let most = if wrapping.is_plain() { u64::MAX } else { super::BLOCK_BYTES };
         let mut all = blocks[at.block].bytes.clone();
-        all.sort_unstable_by_key(|bytes| bytes.start);
-        // Neighbouring columns come in fewer requests as one stretch.
-        all.dedup_by(|next, before| {
-            let is_near = next.start <= before.end.saturating_add(NEAR);
-            before.end = if is_near { before.end.max(next.end) } else { before.end };
-            is_near
-        });
+        join_near(&mut all);
         all.iter().for_each(|bytes| object.expect(bytes.start..bytes.end.min(most)));
     }
 }

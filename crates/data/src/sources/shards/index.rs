@@ -11,7 +11,6 @@ use std::{io, thread};
 
 use ringfeed_plan::Digest;
 use ringfeed_protocol::spec::{SpecError, Table};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::splits::{self, Naming};
 use super::{Block, Catalog, Fault, Format, Input, Scan, Shard, guarded, tolerance};
@@ -22,8 +21,7 @@ use crate::sources::file::time_to_settle;
 use crate::sources::gate::Gate;
 use crate::sources::npy::MAX_ROWS;
 use crate::sources::packed::{Packed, Packer, pack};
-use crate::sources::report::shown;
-use crate::sources::{cache, decode, encode, parallel};
+use crate::sources::{cache, encode, parallel, try_decode};
 
 /// The most files whose errors are spelt out, and the same for warnings.
 const MAX_LINES: usize = 20;
@@ -45,7 +43,7 @@ struct Scanner<'a, F> {
     gate: &'a Gate,
     expansion: Expansion,
     meter: Meter,
-    /// Why nothing can be cached.
+    /// The warning that a result could not be cached.
     trouble: OnceLock<String>,
 }
 
@@ -85,10 +83,7 @@ pub fn index<F: Format>(table: &Table, gate: &Gate) -> Result<Vec<u8>, SpecError
     if passed.count() > 0 {
         warnings.push(format!("passed over as no data: {passed}"));
     }
-    warnings.extend(scanner.trouble.get().map(|trouble| {
-        let mend = "set XDG_CACHE_HOME to a writable folder with room";
-        format!("{trouble}, so every attach scans the files anew; {mend}")
-    }));
+    warnings.extend(scanner.trouble.get().cloned());
     let (fields, schema) = scanner.format.schema(table, &shards, &mut warnings)?;
     shards.iter_mut().for_each(|shard| F::slim(&mut shard.summary));
     let mut index = Packer::default();
@@ -114,7 +109,7 @@ impl<F: Format> Scanner<'_, F> {
         let file = Arc::new(File::open(object, self.gate).map_err(|error| error.to_string())?);
         let (keys, scope, path) = (keys(self.table), self.gate.scope(), &object.path);
         let key = format!("{} {} {keys} {scope} {path:?}", F::NAME, env!("CARGO_PKG_VERSION"));
-        let name = format!("{:032x}", xxh3_128(key.as_bytes()));
+        let name = cache::name(key.as_bytes());
         let state = encode(&(object.size, &object.version, file.touched));
         let folder = cache::folder("indexes");
         let stored = folder.as_ref().and_then(|folder| cache::read(&folder.join(&name)));
@@ -142,11 +137,9 @@ impl<F: Format> Scanner<'_, F> {
             let body =
                 pack(&[&state, &encode(&(&scanned.shard, &scanned.warnings)), &scanned.table]);
             scanned.shard.object.path = path;
-            let written = folder.ok_or("there is no home folder".into()).and_then(|folder| {
-                cache::write(&folder, &name, &body)
-                    .map_err(|error| format!("cannot write to {} ({error})", shown(&folder)))
-            });
-            written.unwrap_or_else(|why| drop(self.trouble.set(why)));
+            if let Err(warning) = cache::store(folder.as_deref(), &name, &body, "scans the files") {
+                self.trouble.get_or_init(|| warning);
+            }
         }
         Ok(scanned)
     }
@@ -154,7 +147,7 @@ impl<F: Format> Scanner<'_, F> {
     fn restore(&self, body: &[u8], state: &[u8], object: &Object) -> Option<Scanned<F>> {
         let sections = Packed::new(body);
         sections.get(0).filter(|&stored| stored == state)?;
-        let (shard, warnings) = decode(self.table, sections.get(1)?).ok()?;
+        let (shard, warnings) = try_decode(sections.get(1)?).ok()?;
         let shard = Shard { object: object.clone(), ..shard };
         Some(Scanned { shard, warnings, table: sections.get(2)?.into() })
     }

@@ -35,6 +35,9 @@ use crate::files::{File, Object};
 /// from it, so it never changes.
 pub const BLOCK_BYTES: u64 = 128 << 20;
 
+/// A gap between two stretches of a remote file that is not worth leaving out.
+const NEAR: u64 = 16 << 10;
+
 /// A kind of file. A value holds the source's own keys.
 pub trait Format: Sized + Send + Sync + 'static {
     /// Names its cached indexes. Raise its number with any change to what `scan` gives.
@@ -151,6 +154,16 @@ impl Block {
             _ => blocks.push(Block { rows: 1, bytes: vec![bytes], is_coded: false }),
         }
     }
+}
+
+/// Sorts `ranges`, and joins those that are so near that one request for both is cheaper.
+pub fn join_near(ranges: &mut Vec<Range<u64>>) {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let is_near = next.start <= kept.end.saturating_add(NEAR);
+        kept.end = if is_near { kept.end.max(next.end) } else { kept.end };
+        is_near
+    });
 }
 
 /// One file of a source.

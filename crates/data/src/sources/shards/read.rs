@@ -15,7 +15,7 @@ use ringfeed_source::{Field, Index, Lookahead, Rows, SampleError, Source};
 
 use super::decode::{Library, Undecoded};
 use super::held::{self, Held};
-use super::{Content, Fault, Format, Shard, guarded};
+use super::{Content, Format, Shard, guarded};
 use crate::files::{File, Object};
 use crate::sources::gate::Gate;
 use crate::sources::{Builtin, Opened};
@@ -116,13 +116,7 @@ impl<F: Format> Shards<F> {
                 Content::File(file) => file.trouble(&library.gate),
                 Content::Decoded(_) => None,
             };
-            match (trouble, fault) {
-                (Some(trouble), _) => Undecoded::Unread(trouble),
-                (None, Fault::Named(error)) if error.is_io() => {
-                    Undecoded::Unread(error.to_string())
-                }
-                (None, fault) => Undecoded::Damaged(fault.to_string()),
-            }
+            trouble.map_or_else(|| fault.into(), Undecoded::Unread)
         })
     }
 

@@ -33,7 +33,7 @@ use self::schema::Schema;
 use self::sheet::{Sheet, Sink};
 use super::DEFAULT_MAX_FILE_SIZE;
 use super::shards::splits::{self, Naming};
-use super::shards::{At, Content, Fault, Format, Input, Scan, Shard, Shell};
+use super::shards::{At, Content, Fault, Format, Input, Scan, Shard, Shell, join_near};
 use crate::files::wrapping::Expansion;
 use crate::files::{File, Limit};
 
@@ -158,16 +158,10 @@ impl<C: Container> Format for Tables<C> {
     }
 }
 
-/// Sorts `ranges`, and joins those that are so near that one request for both is cheaper.
+/// The stretches to fetch for `ranges`.
 fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    const NEAR: u64 = 16 << 10;
     ranges.retain(|range| !range.is_empty());
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, kept| {
-        let is_near = next.start <= kept.end + NEAR;
-        kept.end = if is_near { kept.end.max(next.end) } else { kept.end };
-        is_near
-    });
+    join_near(&mut ranges);
     ranges
 }
 

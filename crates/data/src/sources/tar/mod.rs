@@ -58,7 +58,7 @@ fn widen(
     match known {
         None => *known = Some((dtype, shape)),
         Some((own, extents)) if *own == dtype && extents.len() == shape.len() => {
-            extents.iter_mut().zip(shape).for_each(|(own, new)| *own = own.filter(|_| *own == new));
+            super::widen(extents, shape);
         }
         Some(_) => {}
     }

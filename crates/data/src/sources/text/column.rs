@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::json::{Parser, Shape};
 use super::scalar::Scalar;
-use super::survey::{Type, widen};
+use super::survey::Type;
 use crate::sources::shards::Fault;
+use crate::sources::widen;
 
 #[derive(Serialize, Deserialize)]
 pub struct Column {

@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use super::column::Column;
 use super::counted;
-use super::survey::{Class, Element, Seen, Survey, Type, widen};
+use super::survey::{Class, Element, Seen, Survey, Type};
 use crate::files::Object;
 use crate::sources::report::Tally;
+use crate::sources::widen;
 
 /// The most columns that a source may read.
 pub const MAX_COLUMNS: usize = 4096;
@@ -153,13 +154,12 @@ impl Chooser<'_> {
     }
 
     fn infer(&mut self, seen: &Seen, fill: Option<&Entry>) -> Result<Type, SpecError> {
-        let Some(kind) = seen.commonest() else {
+        let Some(mut kind) = seen.commonest() else {
             let has_lists = seen.rows(|class| class == Class::EmptyList) > 0;
             return Ok(fill.filter(|_| !has_lists).map_or(self.any, type_of_fill));
         };
         let (name, any) = (&seen.name, self.any);
         let mut warn = Vec::new();
-        let mut kind = kind;
         if kind == Type::Json && any == Type::Text {
             warn.push("is read as text, because int64 cannot hold its integers".into());
             kind = any;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scalar::Scalar;
 use crate::sources::report::Tally;
+use crate::sources::widen;
 
 /// Up to one value in this many, or a single one, is taken for a fault and not for a mixed column.
 const STRAY_SHARE: u64 = 10;
@@ -72,11 +73,6 @@ pub struct Count {
     pub first: (usize, u64),
     /// The extents in which they all agree.
     pub shape: Vec<Option<usize>>,
-}
-
-/// Makes `known` cover `other` too.
-pub fn widen(known: &mut [Option<usize>], other: impl IntoIterator<Item = Option<usize>>) {
-    known.iter_mut().zip(other).for_each(|(own, new)| *own = own.filter(|_| *own == new));
 }
 
 impl Seen {

@@ -2,7 +2,7 @@
 
 use ringfeed_source::SampleError;
 
-use super::{Column, MAX_ROWS, Place};
+use super::{Column, GROUP_ROWS, Place};
 use crate::sources::npy::header::Header;
 use crate::sources::npy::{convert, copy, mapping};
 
@@ -52,7 +52,7 @@ impl Column {
         spans: &[Span],
         mut take: impl FnMut(usize, Stored<'_>) -> Result<(), SampleError>,
     ) -> Result<(), SampleError> {
-        for (first, spans) in (0..).step_by(MAX_ROWS).zip(spans.chunks(MAX_ROWS)) {
+        for (first, spans) in (0..).step_by(GROUP_ROWS).zip(spans.chunks(GROUP_ROWS)) {
             self.places.clear();
             self.places.extend(spans.iter().map(|&Span { part, row, .. }| Place { part, row }));
             self.touch();

@@ -37,16 +37,16 @@ pub fn group(
     let rows = group.rows;
     let step = (SLICE_BYTES / group.weight.div_ceil(rows).max(1)).clamp(1, SLICE_ROWS.min(rows));
     let head = FileMetaData::new(1, rows as i64, None, None, descriptor, None);
-    let source = Source {
+    let chunks = Chunks {
         metadata: ParquetMetaData::new(head, Vec::new()),
         budget: Arc::new(Budget::new(sink.expansion, sink.packed)),
         group,
         file,
     };
     let damaged =
-        |why: String| source.budget.refusal().unwrap_or(format!("the data is damaged ({why})"));
+        |why: String| chunks.budget.refusal().unwrap_or(format!("the data is damaged ({why})"));
     let slices =
-        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &source, step as usize, None)
+        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunks, step as usize, None)
             .map_err(|error| damaged(cause(error)))?;
 
     // The library gives the columns in the file's order.
@@ -116,7 +116,8 @@ impl Writer<'_> {
     }
 }
 
-struct Source<'a> {
+/// A row group's column chunks, as the library asks for them.
+struct Chunks<'a> {
     /// The schema alone.
     metadata: ParquetMetaData,
     group: Group,
@@ -124,7 +125,7 @@ struct Source<'a> {
     budget: Arc<Budget>,
 }
 
-impl RowGroups for Source<'_> {
+impl RowGroups for Chunks<'_> {
     fn num_rows(&self) -> usize {
         self.group.rows as usize
     }

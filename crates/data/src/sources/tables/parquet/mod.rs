@@ -23,9 +23,9 @@ use super::columns::{self, Summary};
 use super::sheet::Sink;
 use super::{Container, Keys, joined, size};
 use crate::files::File;
-use crate::sources::encode;
 use crate::sources::packed::{Packed, Packer};
 use crate::sources::shards::{Block, Fault, Input, Scan};
+use crate::sources::{encode, try_decode};
 
 const CODECS: &[CompressionCodec] = {
     use CompressionCodec::*;
@@ -113,10 +113,7 @@ impl Container for Parquet {
 }
 
 fn section<T: serde::de::DeserializeOwned>(table: &[u8], at: usize) -> T {
-    let bytes = Packed::new(table).get(at).unwrap_or_default();
-    bincode::serde::decode_from_slice(bytes, bincode::config::standard())
-        .expect("`scan` wrote it")
-        .0
+    try_decode(Packed::new(table).get(at).unwrap_or_default()).expect("`scan` wrote it")
 }
 
 impl Group {

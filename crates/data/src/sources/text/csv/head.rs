@@ -1,7 +1,7 @@
 //! The top of a file: the lines to skip, the delimiter and the header.
 
 use super::Csv;
-use super::split::{Dialect, Split};
+use super::split::{Cell, Dialect, Split};
 use crate::sources::shards::Fault;
 use crate::sources::text::window::{Window, line_end};
 use crate::sources::text::{counted, utf8};
@@ -160,7 +160,7 @@ pub fn read(csv: &Csv, window: &mut Window<'_>, usual: u8) -> Result<Head, Fault
             .into());
         }
         split.check(split.count).and(utf8(record.bytes)).map_err(blame)?;
-        let name = |cell: &super::split::Cell| {
+        let name = |cell: &Cell| {
             String::from_utf8_lossy(cell.text(record.bytes, &mut scratch).trim_ascii()).into()
         };
         return Ok(Head {

@@ -35,7 +35,7 @@ pub struct Csv {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Sheet {
+pub struct Summary {
     survey: Survey,
     dialect: Dialect,
     width: usize,
@@ -81,7 +81,7 @@ impl Format for Csv {
     ];
     const SHELL: Shell = Shell::Text;
 
-    type Summary = Sheet;
+    type Summary = Summary;
     type Schema = Schema;
     type Scratch = Scratch;
 
@@ -101,20 +101,20 @@ impl Format for Csv {
         has_ending(name, &[".csv", ".tsv"])
     }
 
-    fn scan(&self, input: &mut Input<'_>) -> Result<Scan<Sheet>, Fault> {
+    fn scan(&self, input: &mut Input<'_>) -> Result<Scan<Summary>, Fault> {
         scan::file(self, input)
     }
 
     fn schema(
         &self,
         table: &Table,
-        shards: &[Shard<Sheet>],
+        shards: &[Shard<Summary>],
         warnings: &mut Vec<String>,
     ) -> Result<(Vec<Field>, Schema), SpecError> {
         require_rows(table, shards)?;
         let files: Vec<_> = shards.iter().map(|it| (&it.object, &it.summary.survey)).collect();
         let (fields, columns) = columns::choose(table, &files, Type::Text, warnings)?;
-        let positions = |shard: &Shard<Sheet>| {
+        let positions = |shard: &Shard<Summary>| {
             let Survey { columns: own, others, rows } = &shard.summary.survey;
             let places: HashMap<_, _> =
                 own.iter().map(|seen| (&seen.name, seen.position)).collect();

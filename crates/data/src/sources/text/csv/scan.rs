@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::head::{self, Head};
 use super::split::{QUOTES_MEND, Split};
-use super::{Csv, Sheet, cell};
+use super::{Csv, Summary, cell};
 use crate::sources::report::Tally;
 use crate::sources::shards::{Fault, Input, Scan, has_ending};
 use crate::sources::text::columns::MAX_COLUMNS;
@@ -81,7 +81,7 @@ fn lacks_header(columns: &[Seen], point: u8) -> bool {
         && !numbers().all(is_position)
 }
 
-pub fn file(csv: &Csv, input: &mut Input<'_>) -> Result<Scan<Sheet>, Fault> {
+pub fn file(csv: &Csv, input: &mut Input<'_>) -> Result<Scan<Summary>, Fault> {
     let is_tsv = has_ending(&input.file.object.path.to_string_lossy().to_lowercase(), &[".tsv"]);
     let (mut window, mut places) = (Window::new(input, csv.limit)?, Places::default());
     window.require_text()?;
@@ -153,6 +153,6 @@ pub fn file(csv: &Csv, input: &mut Input<'_>) -> Result<Scan<Sheet>, Fault> {
     });
     let warnings =
         [empty.warning("of separators alone"), headers.warning("like the header"), suspect];
-    let sheet = Sheet { survey, dialect: head.dialect, width };
-    Ok(places.finish(sheet, warnings.into_iter().flatten().collect()))
+    let summary = Summary { survey, dialect: head.dialect, width };
+    Ok(places.finish(summary, warnings.into_iter().flatten().collect()))
 }
