@@ -8,7 +8,7 @@ use ringfeed_protocol::message::{CacheNews, CacheSpan};
 use ringfeed_shm::Shelf;
 use ringfeed_source::Cache;
 
-pub struct Opened {
+pub struct CacheFile {
     fd: OwnedFd,
     /// Mapped at its first task, which tells the number of samples. `Some(None)` if that failed.
     shelf: Option<Option<Rc<Shelf>>>,
@@ -26,9 +26,9 @@ pub struct Visit {
     misses: Cell<u32>,
 }
 
-impl Opened {
-    pub fn new(fd: OwnedFd) -> Opened {
-        Opened { fd, shelf: None, latest: Rc::default() }
+impl CacheFile {
+    pub fn new(fd: OwnedFd) -> CacheFile {
+        CacheFile { fd, shelf: None, latest: Rc::default() }
     }
 
     pub fn has(&self, sample: u64, span: &CacheSpan) -> bool {

@@ -21,6 +21,7 @@ use ringfeed_protocol::spec::{Recipe, SpecError};
 use ringfeed_shm::{Blob, Segment};
 use ringfeed_source::{Errand, Index, Source};
 
+use cache::CacheFile;
 use disk::Disk;
 use indexer::Indexer;
 pub use process::enlist;
@@ -45,7 +46,7 @@ struct Worker {
     indexer: Indexer,
     streams: HashMap<StreamId, Result<Box<dyn Source>, Failure>>,
     segments: HashMap<SegmentId, Result<Segment, Failure>>,
-    caches: HashMap<SegmentId, cache::Opened>,
+    caches: HashMap<SegmentId, CacheFile>,
     tasks: VecDeque<Task>,
     retry: Retry,
     disk: Disk,
@@ -179,7 +180,7 @@ impl Worker {
                 self.tasks.push_back(task);
             }
             ToWorker::Cache(id) => {
-                self.caches.insert(id, cache::Opened::new(self.link.receiver.descriptor()?));
+                self.caches.insert(id, CacheFile::new(self.link.receiver.descriptor()?));
             }
             ToWorker::Forget(id) => drop((self.segments.remove(&id), self.caches.remove(&id))),
             ToWorker::Close(stream) => drop(self.streams.remove(&stream)),

@@ -32,13 +32,13 @@ use ringfeed_protocol::spec::JobFile;
 pub use crate::access::User;
 use attach::Trainer;
 use budget::Budget;
+pub use caches::CacheChore;
 use caches::Caches;
-pub use caches::Chore as CacheChore;
 pub(crate) use hangs::TICK;
 use pool::Pools;
 use readings::Reading;
 use share::Companies;
-pub use stream::{Census, Fill, Forecast, Forecaster, Job, Ramp};
+pub use stream::{Census, Collation, Fill, Forecast, Forecaster, Ramp};
 use stream::{Context, Life, Relay, Stream};
 
 /// One worker process. Never reused.
@@ -83,6 +83,7 @@ pub enum Event {
         segment: SegmentId,
         result: Result<(), String>,
     },
+    /// A [`Collation`] has been written.
     JobDone {
         stream: StreamId,
         batch: u64,
@@ -107,7 +108,7 @@ pub enum Command {
     FreeIndex(IndexId),
     Cache(SegmentId, CacheChore),
     /// Answer with `JobDone`.
-    Run(Job),
+    Run(Collation),
     /// The peer broke the protocol. Answer with `WorkerEnded` or `TrainerLeft`.
     Kill(WorkerId, &'static str),
     CutOff(StreamId, &'static str),
@@ -255,7 +256,7 @@ impl Core {
                 self.with_stream(stream, |stream, context| stream.grown(segment, result, context));
             }
             Event::JobDone { stream, batch, nanos } => {
-                self.with_stream(stream, |stream, _| stream.job_done(batch, nanos));
+                self.with_stream(stream, |stream, _| stream.collated(batch, nanos));
             }
         }
     }

@@ -73,7 +73,7 @@ impl Core {
 
     pub(super) fn give_up(&mut self, topic: Topic, failure: &Failure) {
         let waiting = match topic {
-            Topic::Index(index) => self.readings.get(&index).map(|reading| reading.users.clone()),
+            Topic::Index(index) => self.readings.get(&index).map(|reading| reading.streams.clone()),
             Topic::Describe(id) => Some(BTreeSet::from([id])),
         };
         for id in waiting.into_iter().flatten() {

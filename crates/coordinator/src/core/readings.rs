@@ -21,7 +21,7 @@ pub struct Reading {
     pub recipe: Recipe,
     world_size: u32,
     pub ranks: BTreeSet<u32>,
-    pub users: BTreeSet<StreamId>,
+    pub streams: BTreeSet<StreamId>,
     /// Set once the source has been indexed.
     pub outline: Option<Outline>,
 }
@@ -59,12 +59,12 @@ impl Core {
                 recipe: recipe.clone(),
                 world_size: rank.world_size(),
                 ranks: BTreeSet::new(),
-                users: BTreeSet::new(),
+                streams: BTreeSet::new(),
                 outline: None,
             }
         });
         reading.ranks.insert(rank.index());
-        reading.users.insert(id);
+        reading.streams.insert(id);
         if reading.outline.is_some() {
             self.pools.of(id).unasked.push_back(Question::new(Topic::Describe(id)));
         }
@@ -73,8 +73,8 @@ impl Core {
 
     pub(super) fn leave_reading(&mut self, id: StreamId, index: IndexId) {
         if let Some(reading) = self.readings.get_mut(&index) {
-            reading.users.remove(&id);
-            if reading.users.is_empty() {
+            reading.streams.remove(&id);
+            if reading.streams.is_empty() {
                 self.readings.remove(&index);
                 self.commands.push(Command::FreeIndex(index));
             }
@@ -109,7 +109,7 @@ impl Core {
                     own.outline.is_none() && (is_of_job || std::ptr::eq(own, reading))
                 })
             });
-        if let Some((&id, _)) = first.filter(|(id, _)| reading.users.contains(id)) {
+        if let Some((&id, _)) = first.filter(|(id, _)| reading.streams.contains(id)) {
             self.commands.push(Command::ToTrainer(id, ToTrainer::Indexing(headway.brief())));
         }
         Ok(())
@@ -127,7 +127,7 @@ impl Core {
             (Some(reading), Ok(outline)) => {
                 reading.outline = Some(outline);
                 let describe = |&id| Question::new(Topic::Describe(id));
-                pool.unasked.extend(reading.users.iter().map(describe));
+                pool.unasked.extend(reading.streams.iter().map(describe));
             }
             (None, Ok(_)) => self.commands.push(Command::FreeIndex(index)),
             (_, Err(failure)) => self.give_up(Topic::Index(index), &failure),

@@ -1,41 +1,42 @@
-//! Carrying out a job's fills, on a helper thread.
+//! Carrying out a collation's fills, on a helper thread.
 
 use std::collections::BTreeMap;
 
-use ringfeed_array::{fill, scatter};
+use ringfeed_array::scatter;
 use ringfeed_protocol::message::SegmentId;
 
 use super::helpers::Shared;
 use crate::core::{Fill, Ramp};
 
 /// `None` if a place lies outside its segment.
-pub fn write(job: &Fill, segments: &BTreeMap<SegmentId, Shared>) -> Option<()> {
-    let target = &segments.get(&job.target.segment)?.memory;
-    // SAFETY: the core gives the target to this job alone, and publishes the slot only afterwards.
-    let out = unsafe { target.bytes_mut(job.target.range()) }?;
-    let size = job.dtype.size();
-    if let Some(background) = &job.background {
-        fill(out, background);
+pub fn write(fill: &Fill, segments: &BTreeMap<SegmentId, Shared>) -> Option<()> {
+    let target = &segments.get(&fill.target.segment)?.memory;
+    // SAFETY: the core gives the target to this collation alone, and publishes the slot only afterwards.
+    let out = unsafe { target.bytes_mut(fill.target.range()) }?;
+    let size = fill.dtype.size();
+    if let Some(background) = &fill.background {
+        ringfeed_array::fill(out, background);
     }
     let mut widened = Vec::new();
-    for run in &job.runs {
+    for run in &fill.runs {
         // SAFETY: the worker has answered, so it has finished with the run, and the core keeps the
-        // run from other tasks until this job is done. A sample ring never holds a target.
+        // run from other tasks until this collation is done. A sample ring never holds a target.
         let mut sample =
             unsafe { segments.get(&run.from.segment)?.memory.bytes(run.from.range()) }?;
-        if job.from != job.dtype {
-            let values = sample.chunks_exact(job.from.size()).map(|bytes| job.from.integer(bytes));
+        if fill.from != fill.dtype {
+            let values =
+                sample.chunks_exact(fill.from.size()).map(|bytes| fill.from.integer(bytes));
             widened.clear();
             widened.extend(values.flat_map(i64::to_ne_bytes));
             sample = &widened;
         }
         let out = out.get_mut(run.at * size..)?;
         match &run.shape {
-            Some(shape) => scatter(out, &job.strides, sample, shape, size),
+            Some(shape) => scatter(out, &fill.strides, sample, shape, size),
             None => out.get_mut(..sample.len())?.copy_from_slice(sample),
         }
     }
-    for Ramp { elements, first, step } in &job.ramps {
+    for Ramp { elements, first, step } in &fill.ramps {
         let out = out.get_mut(elements.start * size..elements.end * size)?;
         let values = (0..).map(|at| first + step * at);
         match size {

@@ -62,7 +62,9 @@ impl Daemon {
                     let kept = result.map(|shared| drop(self.segments.insert(segment, shared)));
                     Event::Allocated { stream, segment, result: kept.map_err(|e| e.to_string()) }
                 }
-                Finished::Job { stream, batch, nanos } => Event::JobDone { stream, batch, nanos },
+                Finished::Collated { stream, batch, nanos } => {
+                    Event::JobDone { stream, batch, nanos }
+                }
             });
         }
     }
@@ -92,15 +94,15 @@ impl Daemon {
             }
             Command::FreeIndex(id) => drop(self.indexes.remove(&id)),
             Command::Cache(id, chore) => self.tend_cache(id, chore),
-            Command::Run(job) => {
+            Command::Run(collation) => {
                 let mut segments = BTreeMap::new();
-                for fill in &job.fills {
+                for fill in &collation.fills {
                     for place in fill.runs.iter().map(|run| &run.from).chain([&fill.target]) {
                         let id = place.segment;
                         segments.entry(id).or_insert_with(|| self.segments[&id].clone());
                     }
                 }
-                self.helpers.give(Chore::Run(job, segments));
+                self.helpers.give(Chore::Run(collation, segments));
             }
             Command::Kill(id, why) => self.end_worker(id, &why),
             Command::Hung(id, limit) => self.end_hung(id, limit),
@@ -136,7 +138,7 @@ impl Daemon {
 
     fn write_header(&self, slot: &Place, header: &Header) {
         let room = header.columns.first().map_or(slot.len, |first| first.offset);
-        // SAFETY: the header's room is in no task and no job, and the trainer has not been told yet.
+        // SAFETY: the header's room is in no task and no collation, and the trainer has not been told yet.
         let room = unsafe {
             self.segments[&slot.segment].memory.bytes_mut(slot.offset..slot.offset + room)
         };

@@ -14,7 +14,7 @@ use ringfeed_protocol::message::{SegmentId, StreamId};
 use ringfeed_shm::{Segment, Shelf};
 
 use super::workers::placement::on_node;
-use crate::core::Job;
+use crate::core::Collation;
 use crate::limits::{Purpose, afford};
 
 /// A segment as the coordinator has it: mapped, and ready to be sent.
@@ -38,13 +38,13 @@ pub enum Chore {
     Evict(Arc<OwnedFd>, Range<usize>),
     /// Closing the last descriptor of a large cache takes long.
     Close(Arc<OwnedFd>),
-    /// A job, and the segments that it names.
-    Run(Job, BTreeMap<SegmentId, Shared>),
+    /// A collation, and the segments that it names.
+    Run(Collation, BTreeMap<SegmentId, Shared>),
 }
 
 pub enum Finished {
     Allocated { stream: StreamId, segment: SegmentId, result: Result<Shared, LinkError> },
-    Job { stream: StreamId, batch: u64, nanos: u64 },
+    Collated { stream: StreamId, batch: u64, nanos: u64 },
 }
 
 /// Readable when a chore is finished.
@@ -116,16 +116,16 @@ fn work(chore: Chore) -> Option<Finished> {
             drop(cache);
             None
         }
-        Chore::Run(Job { stream, batch, fills }, segments) => {
+        Chore::Run(Collation { stream, batch, fills }, segments) => {
             let start = Instant::now();
             for one in &fills {
                 // Without its answer the batch would never be published, and a trainer would hang.
                 if super::collate::write(one, &segments).is_none() {
-                    tracing::error!("a job lies outside its segments: {:?}", one.target);
+                    tracing::error!("a collation lies outside its segments: {:?}", one.target);
                     std::process::abort();
                 }
             }
-            Some(Finished::Job { stream, batch, nanos: start.elapsed().as_nanos() as u64 })
+            Some(Finished::Collated { stream, batch, nanos: start.elapsed().as_nanos() as u64 })
         }
     }
 }

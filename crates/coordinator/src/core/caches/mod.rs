@@ -31,7 +31,7 @@ const MAX_UNUSED: usize = 32;
 
 /// What is to be done with a cache's file.
 #[derive(Debug)]
-pub enum Chore {
+pub enum CacheChore {
     /// Make it, sparse, with this length.
     Make(usize),
     Evict(Range<usize>),
@@ -54,7 +54,7 @@ pub struct Wish {
 struct Cache {
     wish: Wish,
     /// The size that each of its streams asks for.
-    users: BTreeMap<StreamId, usize>,
+    streams: BTreeMap<StreamId, usize>,
     /// Goes up with the time at which its last stream left.
     left: u64,
     stock: Option<Stock>,
@@ -98,7 +98,7 @@ impl Caches {
         });
         let cache = self.all.entry(name).or_insert_with(|| Cache {
             wish,
-            users: BTreeMap::new(),
+            streams: BTreeMap::new(),
             left: 0,
             stock: None,
             is_doomed: false,
@@ -107,7 +107,7 @@ impl Caches {
             hits: 0,
             misses: 0,
         });
-        cache.users.insert(id, most);
+        cache.streams.insert(id, most);
         cache.tasks_without_miss = 0;
         self.of.insert(id, name);
         warning
@@ -119,10 +119,10 @@ impl Caches {
         let Some(cache) = self.all.get_mut(&name) else { return };
         self.departures += 1;
         cache.left = self.departures;
-        cache.users.remove(&id);
-        if cache.users.is_empty() && (cache.wish.stamp == 0 || cache.stock.is_none()) {
+        cache.streams.remove(&id);
+        if cache.streams.is_empty() && (cache.wish.stamp == 0 || cache.stock.is_none()) {
             self.free(name, budget, commands);
-        } else if self.all.values().filter(|cache| cache.users.is_empty()).count() > MAX_UNUSED {
+        } else if self.all.values().filter(|cache| cache.streams.is_empty()).count() > MAX_UNUSED {
             self.free_unused(budget, commands);
         }
     }
@@ -134,7 +134,7 @@ impl Caches {
 
     /// Frees the cache that has gone longest without a stream, if there is one.
     fn free_unused(&mut self, budget: &mut Budget, commands: &mut Vec<Command>) -> bool {
-        let unused = self.all.iter().filter(|(_, cache)| cache.users.is_empty());
+        let unused = self.all.iter().filter(|(_, cache)| cache.streams.is_empty());
         let oldest = unused.min_by_key(|(_, cache)| cache.left).map(|(&name, _)| name);
         oldest.map(|name| self.free(name, budget, commands)).is_some()
     }
@@ -165,7 +165,7 @@ impl Caches {
     ) -> Option<()> {
         let cache = self.all.get(&name).filter(|it| it.tasks_without_miss < HITS_TO_REST)?;
         let (most, table) =
-            (*cache.users.values().max()?, CacheSpan::table_bytes(cache.wish.samples));
+            (*cache.streams.values().max()?, CacheSpan::table_bytes(cache.wish.samples));
         // Each worker has a few tasks whose growth has not been told yet.
         let needed = cache.appetite.saturating_mul(4 * workers);
         let least = cache.stock.as_ref().map_or(table + HEADROOM, |it| it.lacks(needed, most));
@@ -229,7 +229,7 @@ impl Caches {
         let status = |(id, cache): (&StreamId, &Cache)| status::Cache {
             id: id.0,
             stream: cache.wish.label.clone(),
-            trainers: cache.users.len(),
+            trainers: cache.streams.len(),
             used_bytes: cache.stock.as_ref().map_or(0, Stock::bytes) as u64,
             hits: cache.hits,
             misses: cache.misses,

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use ringfeed_protocol::message::{CacheSpan, SegmentId};
 
-use super::Chore;
+use super::CacheChore;
 use crate::core::Command;
 use crate::core::budget::{Budget, PAGE};
 
@@ -36,7 +36,7 @@ impl Stock {
         let (segment, room) =
             (budget.spend(table), (budget.total().min(1 << 42) / PAGE) * PAGE * 2);
         budget.cached += table;
-        commands.push(Command::Cache(segment, Chore::Make(table + room)));
+        commands.push(Command::Cache(segment, CacheChore::Make(table + room)));
         Stock { segment, table, span: 0..0, end: 0, room, pass: Rc::new(()), earlier: None }
     }
 
@@ -102,7 +102,7 @@ impl Stock {
         budget.uncache(span.len() - self.span.len());
         if span.start < self.span.start {
             let evicted = self.table + span.start..self.table + self.span.start;
-            commands.push(Command::Cache(self.segment, Chore::Evict(evicted)));
+            commands.push(Command::Cache(self.segment, CacheChore::Evict(evicted)));
         }
         true
     }
@@ -110,6 +110,6 @@ impl Stock {
     /// No task may be using it.
     pub fn free(self, budget: &mut Budget, commands: &mut Vec<Command>) {
         budget.uncache(self.bytes());
-        commands.push(Command::Cache(self.segment, Chore::Free));
+        commands.push(Command::Cache(self.segment, CacheChore::Free));
     }
 }

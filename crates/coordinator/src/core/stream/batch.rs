@@ -25,8 +25,8 @@ pub struct Batch {
     pub held: Vec<Held>,
     pub arranged: Option<Arranged>,
     pub slot: Option<Place>,
-    /// The job that is writing to its slot. Until that is done, none of its memory may be freed.
-    pub job: Option<u64>,
+    /// The collation that is writing to its slot. Until that is done, none of its memory may be freed.
+    pub collation: Option<u64>,
 }
 
 impl Batch {
@@ -37,7 +37,7 @@ impl Batch {
             Yield::Failed(fault) => (None, Vec::new(), Some(fault)),
             Yield::Nothing => (None, Vec::new(), None),
         };
-        let (arranged, slot, job) = Default::default();
+        let (arranged, slot, collation) = Default::default();
         Batch {
             lease,
             epoch,
@@ -51,7 +51,7 @@ impl Batch {
             held,
             arranged,
             slot,
-            job,
+            collation,
         }
     }
 

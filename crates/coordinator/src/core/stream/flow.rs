@@ -12,7 +12,7 @@ use ringfeed_protocol::spec::MAX_PREFETCH;
 
 use super::batch::{Batch, sample_count};
 use super::fault::Fault;
-use super::layout::Job;
+use super::layout::Collation;
 use super::load::Load;
 use super::rings::{Denied, Ring, SMALL_RING};
 use super::{Command, Context, Life, Path, Stream};
@@ -308,12 +308,10 @@ impl Stream {
             let held = (self.path != Path::Planned).then_some(&batch.held[..]);
             let fills = self.layout.fills(slot, chunk, arranged, held);
             if !fills.is_empty() {
-                (batch.job, self.jobs) = (Some(self.jobs), self.jobs + 1);
-                cx.commands.push(Command::Run(Job {
-                    stream: self.id,
-                    batch: self.jobs - 1,
-                    fills,
-                }));
+                let collation = Collation { stream: self.id, batch: self.collations, fills };
+                batch.collation = Some(self.collations);
+                self.collations += 1;
+                cx.commands.push(Command::Run(collation));
             }
         }
         self.finishing.push_back(batch);
@@ -321,7 +319,7 @@ impl Stream {
 
     /// Hands the first batch to the trainer, if it is finished.
     fn publish(&mut self, cx: &mut Context<'_>) -> bool {
-        let Some(batch) = self.finishing.pop_front_if(|batch| batch.job.is_none()) else {
+        let Some(batch) = self.finishing.pop_front_if(|batch| batch.collation.is_none()) else {
             return false;
         };
         let Batch { lease, epoch, step, ends_epoch, dropped, skips, after, .. } = batch;

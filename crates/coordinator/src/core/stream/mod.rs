@@ -39,7 +39,7 @@ pub use dispatch::{MAX_DEATHS, Next};
 use fault::Faults;
 pub use forecast::{Forecast, Forecaster};
 use layout::Layout;
-pub use layout::{Fill, Job, Ramp};
+pub use layout::{Collation, Fill, Ramp};
 use load::Load;
 pub use load::Ticket;
 pub use pace::Pace;
@@ -103,16 +103,16 @@ pub struct Stream {
     shard_by_rank: bool,
     /// What the workers have or will get, in order, with consecutive serial numbers.
     loads: VecDeque<Load>,
-    /// The serial number of the next load, and the number of the next job.
+    /// The serial number of the next load, and the number of the next collation.
     serial: u64,
-    jobs: u64,
+    collations: u64,
     /// No load with a lower serial number has a group to give out.
     first_with_work: u64,
     /// The next batch to get a slot, if it is waiting for memory.
     unplaced: Option<Batch>,
     /// Loaded and not published, in order.
     finishing: VecDeque<Batch>,
-    /// No longer wanted, but a worker or a job may still write to their memory.
+    /// No longer wanted, but a worker or a collation may still write to their memory.
     abandoned: Vec<Load>,
     abandoned_batches: Vec<Batch>,
     slots: Slots,
@@ -212,7 +212,7 @@ impl Stream {
             shard_by_rank: spec.shard_by_rank,
             loads: VecDeque::new(),
             serial: 0,
-            jobs: 0,
+            collations: 0,
             first_with_work: 0,
             unplaced: None,
             finishing: VecDeque::new(),
@@ -285,11 +285,11 @@ impl Stream {
         self.rings.grown(segment, result, cx);
     }
 
-    pub fn job_done(&mut self, job: u64, nanos: u64) {
+    pub fn collated(&mut self, collation: u64, nanos: u64) {
         self.totals.collate_nanos += nanos;
         let mut batches = self.finishing.iter_mut().chain(&mut self.abandoned_batches);
-        if let Some(batch) = batches.find(|batch| batch.job == Some(job)) {
-            batch.job = None;
+        if let Some(batch) = batches.find(|batch| batch.collation == Some(collation)) {
+            batch.collation = None;
             batch.held.clear();
         }
     }
@@ -299,7 +299,7 @@ impl Stream {
         let before = self.abandoned.len() + self.abandoned_batches.len();
         let idle = self.abandoned.extract_if(.., |load| load.running == 0);
         self.abandoned_batches.extend(idle.filter_map(|load| load.batch));
-        for batch in self.abandoned_batches.extract_if(.., |batch| batch.job.is_none()) {
+        for batch in self.abandoned_batches.extract_if(.., |batch| batch.collation.is_none()) {
             batch.slot.into_iter().for_each(|place| self.rings.give(Ring::Slots, place));
             self.slots.cancel(batch.lease);
         }

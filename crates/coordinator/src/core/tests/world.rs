@@ -122,7 +122,7 @@ impl World {
                     self.chores.push_back(Event::Allocated { stream, segment, result: Ok(()) });
                 }
                 Command::Free(segment) => _ = self.segments.remove(&segment).unwrap(),
-                Command::Run(Job { stream, batch, .. }) => {
+                Command::Run(Collation { stream, batch, .. }) => {
                     self.chores.push_back(Event::JobDone { stream, batch, nanos: 1 });
                 }
                 Command::Kill(_, why) | Command::CutOff(_, why) => self.cut_off.push(why),

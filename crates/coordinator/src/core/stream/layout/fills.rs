@@ -10,9 +10,11 @@ use ringfeed_protocol::message::{Place, StreamId};
 
 use super::{Arranged, Held, IGNORED, Layout, elements, within};
 
+/// The writes that finish one slot.
 #[derive(Debug)]
-pub struct Job {
+pub struct Collation {
     pub stream: StreamId,
+    /// Numbers the stream's collations. It is not a step.
     pub batch: u64,
     pub fills: Vec<Fill>,
 }

@@ -16,7 +16,7 @@ use ringfeed_protocol::outline::Lengths;
 use ringfeed_protocol::spec::{Key, StreamSpec};
 
 pub use arrange::Arranged;
-pub use fills::{Fill, Job, Ramp};
+pub use fills::{Collation, Fill, Ramp};
 pub use piece::{Held, Piece, Returned};
 
 /// Larger than any budget. Sizes stop growing here, so that they fail and do not overflow.

@@ -37,7 +37,7 @@ pub struct Held {
 }
 
 impl Piece {
-    /// Gives up the room while samples are still wanted. No job may be reading it.
+    /// Gives up the room while samples are still wanted. No collation may be reading it.
     pub fn evict(&self) {
         if !self.evicted.replace(true) {
             self.returned.borrow_mut().push(self.room);

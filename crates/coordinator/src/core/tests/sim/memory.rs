@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ringfeed_array::{fill, scatter};
+use ringfeed_array::scatter;
 use ringfeed_protocol::message::{Lease, Place, SegmentId, SlotId, StreamId};
 
 use super::promise::Promise::{Budget, CarriesOn, HeldBatch};
@@ -101,28 +101,28 @@ impl Memory {
     }
 
     /// What a helper thread does.
-    pub fn collate(&mut self, stream: StreamId, job: &Fill) {
-        let size = job.dtype.size();
-        let mut out = self.read(stream, job.target).to_vec();
-        job.background.iter().for_each(|background| fill(&mut out, background));
-        for run in &job.runs {
+    pub fn collate(&mut self, stream: StreamId, fill: &Fill) {
+        let size = fill.dtype.size();
+        let mut out = self.read(stream, fill.target).to_vec();
+        fill.background.iter().for_each(|background| ringfeed_array::fill(&mut out, background));
+        for run in &fill.runs {
             let mut sample = self.read(stream, run.from).to_vec();
-            if job.from != job.dtype {
-                let values = sample.chunks(job.from.size()).map(|bytes| job.from.integer(bytes));
+            if fill.from != fill.dtype {
+                let values = sample.chunks(fill.from.size()).map(|bytes| fill.from.integer(bytes));
                 sample = values.flat_map(i64::to_ne_bytes).collect();
             }
             let out = &mut out[run.at * size..];
             match &run.shape {
-                Some(shape) => scatter(out, &job.strides, &sample, shape, size),
+                Some(shape) => scatter(out, &fill.strides, &sample, shape, size),
                 None => out[..sample.len()].copy_from_slice(&sample),
             }
         }
-        for ramp in &job.ramps {
+        for ramp in &fill.ramps {
             for (at, count) in ramp.elements.clone().zip(0..) {
                 let value = (ramp.first + ramp.step * count).to_le_bytes();
                 out[at * size..][..size].copy_from_slice(&value[..size]);
             }
         }
-        self.write(stream, job.target.segment, job.target.range()).copy_from_slice(&out);
+        self.write(stream, fill.target.segment, fill.target.range()).copy_from_slice(&out);
     }
 }

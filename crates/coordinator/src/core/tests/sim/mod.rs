@@ -31,8 +31,8 @@ fn schedules_keep_every_promise() {
     let (mut totals, mut failures) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in (0..count).map(|at| first.wrapping_add(at)) {
         match schedule::run(seed, None, count == 1) {
-            Ok(tally) => {
-                tally.into_iter().for_each(|(what, n)| *totals.entry(what).or_default() += n)
+            Ok(counts) => {
+                counts.into_iter().for_each(|(what, n)| *totals.entry(what).or_default() += n)
             }
             Err(broken) => failures.push(format!("{broken}\n  replay: tests/simulate 1 {seed}")),
         }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::asker::Asker;
 use super::chance::Chance;
 use super::job::{EPOCHS, Job};
-use super::node::{Bug, Node, ROOMY, Setup, Tally};
+use super::node::{Bug, Counts, Node, ROOMY, Setup};
 use super::promise::Promise::NoEndlessWait;
 use super::promise::{Broken, watch};
 use super::quiet::point;
@@ -79,14 +79,14 @@ struct Schedule {
 }
 
 /// With `traces` it prints every event and every command.
-pub fn run(seed: u64, bug: Option<Bug>, traces: bool) -> Result<Tally, Broken> {
+pub fn run(seed: u64, bug: Option<Bug>, traces: bool) -> Result<Counts, Broken> {
     watch(|| {
         let mut chance = Chance::new(seed);
         let mut schedule = Schedule::new(&mut chance, bug, traces);
         schedule.storm(&mut chance);
         schedule.calm();
         schedule.audit();
-        schedule.node.tally
+        schedule.node.counts
     })
 }
 
@@ -171,9 +171,9 @@ impl Schedule {
             Move::KillDaemon => {
                 node.count("daemons killed");
                 node.trace(format_args!("the daemon dies"));
-                let tally = std::mem::take(&mut node.tally);
+                let counts = std::mem::take(&mut node.counts);
                 *node = Node::new(node.setup.clone(), chance.word());
-                node.tally = tally;
+                node.counts = counts;
                 self.trainers.iter_mut().for_each(Trainer::lose_daemon);
                 self.askers.iter_mut().for_each(Asker::lose_daemon);
             }

@@ -69,7 +69,7 @@ impl Node {
                 self.caches.tend(id, chore, lent(&self.workers));
             }
             Command::FreeIndex(_) => {}
-            Command::Run(job) => self.chores.push(Chore::Run(job)),
+            Command::Run(collation) => self.chores.push(Chore::Run(collation)),
             Command::Kill(_, why) | Command::CutOff(_, why) => {
                 CarriesOn.broken(format_args!("an honest peer was cut off, because {why}"));
             }

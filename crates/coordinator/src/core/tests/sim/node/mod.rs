@@ -45,7 +45,7 @@ pub struct Setup {
 }
 
 /// How often each kind of thing has happened.
-pub type Tally = BTreeMap<&'static str, u64>;
+pub type Counts = BTreeMap<&'static str, u64>;
 
 /// What a trainer sees in a slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,14 +65,14 @@ struct Link {
 
 enum Chore {
     Allocate(StreamId, SegmentId),
-    Run(Job),
+    Run(Collation),
     Report(Event),
 }
 
 pub struct Node {
     pub setup: Setup,
     pub chance: Chance,
-    pub tally: Tally,
+    pub counts: Counts,
     core: Core,
     pub memory: Memory,
     caches: Caches,
@@ -104,7 +104,7 @@ fn lent(workers: &BTreeMap<WorkerId, Worker>) -> impl Iterator<Item = &CacheSpan
 impl Node {
     pub fn new(setup: Setup, seed: u64) -> Node {
         let believed = setup.budget * if setup.bug == Some(Bug::BudgetOverspent) { 2 } else { 1 };
-        let (tally, workers, links, chores, deaths_on, refused_memory) = Default::default();
+        let (counts, workers, links, chores, deaths_on, refused_memory) = Default::default();
         let (caches, sharers, feeds, views) = Default::default();
         Node {
             caches,
@@ -112,7 +112,7 @@ impl Node {
             feeds,
             views,
             chance: Chance::new(seed),
-            tally,
+            counts,
             core: Core::new(believed as u64, setup.max_group, None),
             memory: Memory::new(setup.budget, seed as u8),
             workers,
@@ -129,7 +129,7 @@ impl Node {
     }
 
     pub fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+        *self.counts.entry(what).or_default() += 1;
     }
 
     /// Bad luck in any stream of a shared spec may reach all its trainers.
@@ -223,7 +223,7 @@ impl Node {
                 let result = if fails { Err("out of memory".into()) } else { Ok(()) };
                 self.tell(Event::Allocated { stream, segment, result });
             }
-            Chore::Run(Job { stream, batch, fills }) => {
+            Chore::Run(Collation { stream, batch, fills }) => {
                 fills.iter().for_each(|fill| self.memory.collate(stream, fill));
                 self.chores.push(Chore::Report(Event::JobDone { stream, batch, nanos: 1 }));
             }
