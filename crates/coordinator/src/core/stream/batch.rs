@@ -2,21 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringfeed_plan::{Chunk, Dropped, Pick, Rules};
-use ringfeed_protocol::message::{Failure, Lease, Place, Progress, Skips};
+use ringfeed_plan::{Chunk, Pick, Rules};
+use ringfeed_protocol::message::{Failure, Lease, Place};
 
 use super::fault::{self, Fault};
 use super::layout::{Arranged, Held};
-use super::planner::{Planned, Yield};
+use super::planner::{Heading, Planned, Yield};
 
 pub struct Batch {
     pub lease: Lease,
-    pub epoch: u64,
-    pub step: u64,
-    pub ends_epoch: bool,
-    pub dropped: Dropped,
-    pub skips: Skips,
-    pub after: Progress,
+    pub heading: Heading,
     /// `None` if there is nothing to load: a notice of a failure, or of an epoch's end.
     pub chunk: Option<Chunk<Pick>>,
     /// Why it does not come.
@@ -31,28 +26,13 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(lease: Lease, planned: Planned) -> Batch {
-        let Planned { epoch, step, ends_epoch, dropped, skips, after, content } = planned;
+        let Planned { heading, content } = planned;
         let (chunk, held, failure) = match content {
             Yield::Chunk(chunk, held) => (Some(chunk), held, None),
             Yield::Failed(fault) => (None, Vec::new(), Some(fault)),
             Yield::Nothing => (None, Vec::new(), None),
         };
-        let (arranged, slot, collation) = Default::default();
-        Batch {
-            lease,
-            epoch,
-            step,
-            ends_epoch,
-            dropped,
-            skips,
-            after,
-            chunk,
-            failure,
-            held,
-            arranged,
-            slot,
-            collation,
-        }
+        Batch { lease, heading, chunk, failure, held, arranged: None, slot: None, collation: None }
     }
 
     pub fn fail(&mut self, failure: Failure) {
@@ -75,7 +55,7 @@ impl Batch {
         let starts = |at: usize| chunk.segments.get(at).is_none_or(|segment| segment.from == 0);
         let own = chunk.samples.iter().enumerate().filter(|&(at, _)| starts(at));
         let notices = own.filter_map(|(_, pick)| Some(bad.get(&id(pick))?.clone().into_notice()));
-        fault::add(&mut self.skips, notices, true);
+        fault::add(&mut self.heading.skips, notices, true);
         chunk.remove(rules, |pick| bad.contains_key(&id(pick)));
         self.arranged = None;
     }
@@ -90,7 +70,7 @@ impl Batch {
         if !dropped.is_empty() {
             chunk.remove(rules, |pick| dropped.contains(&id(pick)));
             self.held.retain(|held| !is_dropped(held));
-            self.dropped.filtered += dropped.len() as u64;
+            self.heading.dropped.filtered += dropped.len() as u64;
             self.arranged = None;
         }
     }

@@ -14,6 +14,7 @@ use super::batch::{Batch, sample_count};
 use super::fault::Fault;
 use super::layout::Collation;
 use super::load::Load;
+use super::planner::Heading;
 use super::rings::{Denied, Ring, SMALL_RING};
 use super::{Command, Context, Life, Path, Stream};
 
@@ -105,9 +106,10 @@ impl Stream {
         match self.path {
             Path::ByBatch => self.start_loading(batch),
             Path::Planned | Path::ByWindow => {
-                while batch.ends_epoch
+                while batch.heading.ends_epoch
                     && self.path == Path::ByWindow
-                    && let Some(unread) = self.loads.pop_front_if(|load| load.epoch == batch.epoch)
+                    && let Some(unread) =
+                        self.loads.pop_front_if(|load| load.epoch == batch.heading.epoch)
                 {
                     self.abandoned.push(unread);
                 }
@@ -145,7 +147,7 @@ impl Stream {
             None => Vec::new(),
         };
         let faults = self.planner.without_lengths(&picks, self.skips);
-        let mut load = Load::new(serial, batch.epoch, picks, Some(batch));
+        let mut load = Load::new(serial, batch.heading.epoch, picks, Some(batch));
         load.rule_out(faults.into_iter().rev());
         load
     }
@@ -322,7 +324,8 @@ impl Stream {
         let Some(batch) = self.finishing.pop_front_if(|batch| batch.collation.is_none()) else {
             return false;
         };
-        let Batch { lease, epoch, step, ends_epoch, dropped, skips, after, .. } = batch;
+        let lease = batch.lease;
+        let Heading { epoch, step, ends_epoch, dropped, skips, after } = batch.heading;
         let (mut header, mut leased) = (None, None);
         let delivery = if let (Some(chunk), Some(arranged), Some(slot)) =
             (batch.chunk, batch.arranged, batch.slot)

@@ -338,8 +338,10 @@ impl Stream {
             _ => self.finishing.front().or(self.unplaced.as_ref()).or(loading),
         };
         status.path = if self.path == Path::Planned { "planned" } else { "windowed" }.into();
-        (status.epoch, status.step) =
-            next.map_or((self.planner.epoch, self.planner.step), |next| (next.epoch, next.step));
+        (status.epoch, status.step) = match next {
+            Some(Batch { heading, .. }) => (heading.epoch, heading.step),
+            None => (self.planner.epoch, self.planner.step),
+        };
         (status.slots, status.slots_ready) = (self.ring_slots, self.slots.handed());
         (status.slots_filling, status.dropped_by) = (self.slots.filling(), dropped);
         status.failed = self.faults.samples;

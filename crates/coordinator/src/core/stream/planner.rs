@@ -16,14 +16,19 @@ use super::load::Load;
 /// So many skips do not wait for a batch to be reported with, which bad data may never give.
 const MAX_UNREPORTED: usize = 1024;
 
-/// An item of the plan, with its samples if they are loaded already.
-pub struct Planned {
+/// Where an item stands in its epoch, and what was left out before it.
+pub struct Heading {
     pub epoch: u64,
     pub step: u64,
     pub ends_epoch: bool,
     pub dropped: Dropped,
     pub skips: Skips,
     pub after: Progress,
+}
+
+/// An item of the plan, with its samples if they are loaded already.
+pub struct Planned {
+    pub heading: Heading,
     pub content: Yield,
 }
 
@@ -123,7 +128,8 @@ impl Planner {
             if !is_had {
                 self.had *= u64::from(!matches!(planned.content, Yield::Chunk(..)));
                 // An error that comes before those chunks does not take the trainer back to them.
-                planned.after.chunks = planned.after.chunks.saturating_add(self.had);
+                let after = &mut planned.heading.after;
+                after.chunks = after.chunks.saturating_add(self.had);
                 return Some(planned);
             }
             self.had -= 1;
@@ -138,7 +144,8 @@ impl Planner {
             if ends_epoch {
                 self.start_next_epoch();
             }
-            return Some(Planned { epoch, step, ends_epoch, dropped, skips, after, content });
+            let heading = Heading { epoch, step, ends_epoch, dropped, skips, after };
+            return Some(Planned { heading, content });
         }
         let planned = match &mut self.plan {
             Plan::OnLoad(plan) => {
@@ -161,8 +168,8 @@ impl Planner {
             },
         };
         let is_over = matches!(&planned.content, Yield::Chunk(chunk, _) if chunk.last_chunk);
-        self.step = planned.step + u64::from(is_over);
-        if planned.ends_epoch {
+        self.step = planned.heading.step + u64::from(is_over);
+        if planned.heading.ends_epoch {
             self.start_next_epoch();
         }
         Some(planned)
@@ -231,15 +238,8 @@ impl Planner {
             counts,
         );
         let Item { step, ends_epoch, dropped, .. } = item;
-        Planned {
-            epoch: self.epoch,
-            step,
-            ends_epoch,
-            dropped,
-            skips,
-            after: self.progress,
-            content,
-        }
+        let (epoch, after) = (self.epoch, self.progress);
+        Planned { heading: Heading { epoch, step, ends_epoch, dropped, skips, after }, content }
     }
 
     /// The next window to load, and its epoch. Reading runs at most one epoch ahead of the plan.
