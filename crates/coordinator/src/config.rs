@@ -93,10 +93,10 @@ fn read_daemon(file: &JobFile) -> Result<Written, String> {
         daemon.allow(KEYS)?;
         let count = |name, most| daemon.get(name).map(|count| count.int(1..=most)).transpose();
         Ok(Written {
-            socket: daemon.or("socket", None, |path| Ok(Some(file.folder().join(path.str()?))))?,
+            socket: daemon.maybe("socket", |path| Ok(file.folder().join(path.str()?)))?,
             workers: count("workers", MAX_WORKERS)?,
-            memory: daemon.or("memory", None, |size| {
-                check_memory(size.size()?).map(Some).map_err(|why| size.error(why))
+            memory: daemon.maybe("memory", |size| {
+                check_memory(size.size()?).map_err(|why| size.error(why))
             })?,
             max_group: count("max_group", MAX_GROUP)?,
             metrics: daemon.maybe("metrics", |address| {

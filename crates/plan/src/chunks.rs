@@ -141,7 +141,7 @@ impl Chunks {
         self.sizes.binary_search(&size).is_ok()
     }
 
-    pub fn smallest(&self) -> usize {
+    pub(crate) fn smallest(&self) -> usize {
         self.sizes[0]
     }
 

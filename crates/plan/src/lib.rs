@@ -28,5 +28,5 @@ pub use order::{MAX_BLOCKS, Order, Pick};
 pub use rank::{Rank, RankError};
 pub use rules::{Batching, Dynamic, Last, MAX_WINDOW, Outliers, Overlong, Packing, Rules};
 pub use shuffle::Permutation;
-pub use stand_in::{MAX_STAND_IN, from_millionths, to_millionths};
+pub use stand_in::{MAX_STAND_IN, to_millionths};
 pub use views::{MAX_LISTED, Part, Selection, TooMany};

@@ -13,7 +13,7 @@ pub fn to_millionths(length: f64) -> Option<u64> {
 }
 
 /// For messages: 2,500,000 is `2.5`.
-pub fn from_millionths(parts: u64) -> String {
+pub(crate) fn from_millionths(parts: u64) -> String {
     let exact = format!("{}.{:06}", parts / PARTS, parts % PARTS);
     exact.trim_end_matches('0').trim_end_matches('.').into()
 }

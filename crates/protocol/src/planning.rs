@@ -83,13 +83,9 @@ impl Planning {
         Epoch::resume(&self.rules, self.order.len(), epoch, self.rank, is_sighted, from)
     }
 
-    pub fn picks(&self, epoch: u64, positions: Range<u64>) -> Vec<Pick> {
-        if positions.is_empty() { Vec::new() } else { self.order.at(epoch, positions) }
-    }
-
     /// A window as far as it is known without loading.
     pub fn window(&self, epoch: u64, positions: Range<u64>) -> Vec<Candidate<Pick>> {
-        let picks = self.picks(epoch, positions);
+        let picks = self.order.at(epoch, positions);
         let table = self.lengths.as_ref().filter(|_| self.sight != Sight::Blind);
         if self.rules.stand_in {
             // A sample that has none fails in its batch.

@@ -62,9 +62,7 @@ impl Daemon {
                 self.hear_trainer(id);
                 let why = "lost the process that runs the trainer's workers";
                 if let Some(trainer) = self.trainers.get_mut(&id) {
-                    trainer.peer.send(&ToTrainer::Interrupted(why.into()), None);
-                    // A trainer that does not get this sees the connection close.
-                    let _ = trainer.peer.flush(&self.epoll);
+                    trainer.peer.send_last(&ToTrainer::Interrupted(why.into()), &self.epoll);
                 }
                 self.disconnect(id, &format!("the daemon {why}"));
             }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use ringfeed_protocol::link::LinkError;
 use ringfeed_protocol::message::{SegmentId, StreamId};
 use ringfeed_shm::{Segment, Shelf};
 
-use super::workers::placement::on_node;
+use super::bell::bell;
+use super::placement::on_node;
 use crate::core::Collation;
 use crate::limits::{Purpose, afford};
 
@@ -56,7 +57,7 @@ pub struct Helpers {
 
 impl Helpers {
     pub fn start(threads: usize) -> io::Result<Helpers> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let bell = bell()?;
         let ((chores, waiting), (finish, finished)) = (unbounded(), unbounded());
         for _ in 0..threads {
             let (waiting, finish, bell) = (waiting.clone(), finish.clone(), Arc::clone(&bell));

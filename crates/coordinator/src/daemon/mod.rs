@@ -1,6 +1,7 @@
 //! The event loop around the core: it turns what happens to sockets, processes and threads into
 //! events, and carries out the core's commands. It sleeps whenever nothing happens.
 
+mod bell;
 mod collate;
 mod crews;
 mod execute;
@@ -11,6 +12,7 @@ mod manager;
 mod metrics;
 mod notify;
 mod peer;
+mod placement;
 mod quotas;
 mod reload;
 mod report;

@@ -96,6 +96,12 @@ impl<Out: Serialize, In: DeserializeOwned> Peer<Out, In> {
         self.broken = self.broken.take().or(sent.err());
     }
 
+    /// Sends the last message, if the socket takes it. A peer that misses it sees the link close.
+    pub fn send_last(&mut self, message: &Out, epoll: &Epoll) {
+        self.send(message, None);
+        let _ = self.flush(epoll);
+    }
+
     /// Sends the segment, unless the peer has it.
     pub fn share<'a>(
         &mut self,

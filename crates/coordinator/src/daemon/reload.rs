@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, TryRecvError, bounded};
 use nix::sys::epoll::Epoll;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use ringfeed_protocol::printable;
 use ringfeed_protocol::spec::JobFile;
 use ringfeed_protocol::status::Status;
 
+use super::bell::bell;
 use super::{Daemon, Token};
 use crate::config::{Revision, Start};
 
@@ -52,11 +53,11 @@ fn quoted(name: &str) -> String {
 
 impl Reloader {
     pub fn new(start: Start, file: &JobFile, epoll: &Epoll) -> io::Result<Reloader> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Token::Reload.watch(epoll, &bell)?;
+        let bell = bell()?;
+        Token::Reload.watch(epoll, &*bell)?;
         Ok(Reloader {
             start: Arc::new(start),
-            bell: Arc::new(bell),
+            bell,
             streams: streams(file),
             reading: None,
             again: false,

@@ -13,7 +13,7 @@ use ringfeed_shm::descriptor::pidfd;
 
 use super::crews::Crew;
 use super::peer::{MESSAGES_PER_TURN, Peer};
-use super::workers::placement::NODES;
+use super::placement::NODES;
 use super::{Daemon, Token};
 use crate::access::User;
 use crate::core::Event;
@@ -151,8 +151,7 @@ impl Daemon {
         let Some(Trainer { peer, pid, .. }) = self.trainers.get_mut(&id) else { return };
         tracing::warn!("cutting off process {pid}: {}", printable(&why.to_string()));
         let failure = Failure::Daemon(format!("the daemon ended the connection: {why}"));
-        peer.send(&ToTrainer::Refused(failure), None);
-        let _ = peer.flush(&self.epoll);
+        peer.send_last(&ToTrainer::Refused(failure), &self.epoll);
         self.disconnect(id, "it was cut off");
     }
 
@@ -160,8 +159,10 @@ impl Daemon {
     pub(super) fn turn_out(&mut self, id: StreamId, why: &str) {
         let Some(Trainer { mut peer, pid, .. }) = self.trainers.remove(&id) else { return };
         tracing::warn!("cutting off process {pid}: {why}");
-        peer.send(&ToTrainer::Interrupted(format!("ended the connection: {why}")), None);
-        let _ = peer.flush(&self.epoll);
+        peer.send_last(
+            &ToTrainer::Interrupted(format!("ended the connection: {why}")),
+            &self.epoll,
+        );
     }
 
     pub(super) fn disconnect(&mut self, id: StreamId, why: &str) {
@@ -178,9 +179,7 @@ impl Daemon {
             false => ToTrainer::Stopping,
         };
         for Trainer { peer, .. } in self.trainers.values_mut() {
-            peer.send(&goodbye, None);
-            // A trainer that does not get this sees the connection close.
-            let _ = peer.flush(&self.epoll);
+            peer.send_last(&goodbye, &self.epoll);
         }
     }
 }

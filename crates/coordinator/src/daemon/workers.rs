@@ -1,7 +1,5 @@
 //! The worker processes: starting them, hearing them, and replacing those that end.
 
-pub mod placement;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -23,7 +21,7 @@ use ringfeed_shm::Blob;
 
 use super::peer::{MESSAGES_PER_TURN, Peer};
 use super::tally::Tally;
-use super::{Daemon, Token};
+use super::{Daemon, Token, placement};
 use crate::core::{Event, WorkerId};
 use crate::limits::{Purpose, afford};
 

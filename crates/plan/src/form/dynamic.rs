@@ -6,7 +6,8 @@ use super::cost::{Merged, elements};
 use super::sort::ascending;
 use super::turns::Turns;
 use super::{Ledger, Member, Occasion, Refusal, beyond_pad_to};
-use crate::{Candidate, Dynamic, Last, Outliers, Rules, from_millionths};
+use crate::stand_in::from_millionths;
+use crate::{Candidate, Dynamic, Last, Outliers, Rules};
 
 /// Nothing is carried past this many windows, which bounds the memory and the cost of a resume.
 const SETTLE_EVERY: u64 = 8;

@@ -72,7 +72,7 @@ impl<M: serde::Serialize> Sender<M> {
         {
             self.pushed = true;
         } else {
-            self.frame(None);
+            self.frame_scratch(None);
         }
         Ok(())
     }
@@ -80,7 +80,7 @@ impl<M: serde::Serialize> Sender<M> {
     /// The same, with a descriptor.
     pub fn send_with(&mut self, message: &M, fd: Arc<OwnedFd>) -> Result<(), LinkError> {
         self.encode(message)?;
-        self.frame(Some(fd));
+        self.frame_scratch(Some(fd));
         Ok(())
     }
 
@@ -95,8 +95,12 @@ impl<M: serde::Serialize> Sender<M> {
         Ok(())
     }
 
-    fn frame(&mut self, fd: Option<Arc<OwnedFd>>) {
-        let body = &std::mem::take(&mut self.scratch);
+    fn frame_scratch(&mut self, fd: Option<Arc<OwnedFd>>) {
+        let body = std::mem::take(&mut self.scratch);
+        self.frame(&body, fd);
+    }
+
+    fn frame(&mut self, body: &[u8], fd: Option<Arc<OwnedFd>>) {
         let bytes = Frame { has_descriptor: fd.is_some(), body }.to_bytes();
         self.bytes += bytes.len();
         self.outbox.push_back(Unsent { bytes, written: 0, has_fd: fd.is_some() });
@@ -112,9 +116,7 @@ impl<M: serde::Serialize> Sender<M> {
     /// if some is left: flush again when the socket is writable.
     pub fn flush(&mut self) -> Result<bool, LinkError> {
         if std::mem::take(&mut self.pushed) && self.ring.as_ref().is_some_and(Producer::disarm) {
-            let bytes = Frame { has_descriptor: false, body: &[] }.to_bytes();
-            self.bytes += bytes.len();
-            self.outbox.push_back(Unsent { bytes, written: 0, has_fd: false });
+            self.frame(&[], None);
         }
         while let Some(unsent) = self.outbox.front_mut() {
             let fd = self.fds.front().filter(|_| unsent.has_fd).map(|fd| fd.as_fd());

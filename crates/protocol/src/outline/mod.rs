@@ -57,7 +57,7 @@ pub struct Stamps {
 
 impl Outline {
     /// Reads the start of an index blob. The tables stay where they are.
-    pub fn read(blob: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Option<Outline> {
+    pub fn read(blob: Blob) -> Option<Outline> {
         let ([order, layout, tables, ..], digests) = (sections(&blob)?, digests(&blob)?);
         let order = Order::read(Arc::clone(&blob), order)?;
         let lengths = match layout.is_empty() {

@@ -93,10 +93,10 @@ impl Stock {
         }
     }
 
-    /// Frees what was given up, if no task can use it any more. Returns whether it did.
-    pub fn settle(&mut self, budget: &mut Budget, commands: &mut Vec<Command>) -> bool {
+    /// Frees what was given up, if no task can use it any more.
+    pub fn settle(&mut self, budget: &mut Budget, commands: &mut Vec<Command>) {
         let Some((span, _)) = self.earlier.take_if(|(_, pass)| Rc::strong_count(pass) == 1) else {
-            return false;
+            return;
         };
         self.span.end = self.span.end.max(self.filled());
         budget.uncache(span.len() - self.span.len());
@@ -104,7 +104,6 @@ impl Stock {
             let evicted = self.table + span.start..self.table + self.span.start;
             commands.push(Command::Cache(self.segment, CacheChore::Evict(evicted)));
         }
-        true
     }
 
     /// No task may be using it.

@@ -85,8 +85,7 @@ impl Forecaster {
         let ring = in_ring.max(window_loaded).saturating_mul(loads);
         forecast.usual = slots.saturating_add(ring).max(forecast.least);
         if forecast.least > cx.budget.total() {
-            let budget = format!("is {}", ringfeed_protocol::human_size(memory));
-            forecast.failures.push(rings::too_large(forecast.least, budget).to_string());
+            forecast.failures.push(rings::too_large(forecast.least, memory, 0).to_string());
         }
         forecast
     }

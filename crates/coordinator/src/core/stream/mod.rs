@@ -27,7 +27,7 @@ use ringfeed_protocol::message::{
 use ringfeed_protocol::outline::Outline;
 use ringfeed_protocol::planning::{Planning, Sight};
 use ringfeed_protocol::spec::{Key, StreamSpec};
-use ringfeed_protocol::{human_size, status};
+use ringfeed_protocol::status;
 
 use super::Command;
 use super::budget::{Budget, PAGE};
@@ -191,8 +191,7 @@ impl Stream {
                     let copies = if path == Path::Planned { 1 } else { 2 };
                     let needed = layout.least_slot(&chunk).next_multiple_of(PAGE) * copies;
                     if needed > budget.total() {
-                        let total = human_size(budget.total() as u64);
-                        return Err(rings::too_large(needed, format!("is {total}")));
+                        return Err(rings::too_large(needed, budget.total() as u64, 0));
                     }
                 }
                 _ => description

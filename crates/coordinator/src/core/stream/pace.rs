@@ -4,7 +4,6 @@
 use ringfeed_protocol::header::Header;
 use ringfeed_protocol::message::{Lease, Progress, Ready, SegmentId};
 
-use super::rings::Ring;
 use super::{Context, Path, Stream};
 
 /// What a feed's readers want of it.
@@ -89,6 +88,6 @@ impl Stream {
 
     /// Puts no further batch into `segment`, since a trainer that has left may still be reading it.
     pub fn retire(&mut self, segment: SegmentId) {
-        self.rings.retire(Ring::Slots, segment);
+        self.rings.retire(segment);
     }
 }

@@ -252,7 +252,7 @@ impl Planner {
         }
         let (epoch, positions) = (self.reading.0, positions?);
         self.reached = Some((epoch, positions.end));
-        Some((epoch, self.planning.picks(epoch, positions)))
+        Some((epoch, self.planning.order.at(epoch, positions)))
     }
 
     /// Feeds the plan a window that has been loaded, after `pop` gave nothing.

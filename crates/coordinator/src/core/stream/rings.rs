@@ -29,24 +29,27 @@ pub enum Denied {
     System(String),
 }
 
-pub fn too_large(needed: usize, budget: String) -> Failure {
+/// `others` is how much of the `budget` other streams have.
+pub fn too_large(needed: usize, budget: u64, others: usize) -> Failure {
+    let mut budget = human_size(budget);
+    if others > 0 {
+        budget += &format!(", of which other streams have {}", human_size(others as u64));
+    }
     Failure::Daemon(format!(
-        "a batch or its window needs at least {} of shared memory, but the daemon's budget {budget}; \
-         make batches or batch.window smaller, or start the daemon with a larger --memory",
+        "a batch or its window needs at least {} of shared memory, but the daemon's budget is \
+         {budget}; make batches or batch.window smaller, or start the daemon with a larger \
+         --memory",
         human_size(needed as u64)
     ))
 }
 
 impl Denied {
     pub fn into_failure(self, needed: usize, cx: &Context<'_>) -> Failure {
-        let total = human_size(cx.budget.total() as u64);
+        let total = cx.budget.total() as u64;
         match self {
             Denied::System(why) => Failure::Daemon(format!("cannot get shared memory: {why}")),
-            Denied::OverBudget { others: others @ 1.. } => {
-                let others = human_size(others as u64);
-                too_large(needed, format!("is {total}, of which other streams have {others}"))
-            }
-            _ => too_large(needed, format!("is {total}")),
+            Denied::OverBudget { others } => too_large(needed, total, others),
+            Denied::Wait => too_large(needed, total, 0),
         }
     }
 }
@@ -198,8 +201,8 @@ impl Rings {
         self.arenas[ring as usize].give(place);
     }
 
-    pub fn retire(&mut self, ring: Ring, segment: SegmentId) {
-        self.arenas[ring as usize].retire(segment);
+    pub fn retire(&mut self, segment: SegmentId) {
+        self.arenas[Ring::Slots as usize].retire(segment);
     }
 
     pub fn free_retired(&mut self, cx: &mut Context<'_>) {

@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Sender, bounded};
 use nix::sys::epoll::Epoll;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use nix::sys::socket::{Shutdown, shutdown};
 use ringfeed_protocol::status::Status;
 
+use super::bell::bell;
 use super::report::signed;
 use super::{Daemon, Token};
 use text::Exposition;
@@ -42,7 +43,7 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, String> {
 
 impl Metrics {
     pub fn start(port: TcpListener, epoll: &Epoll) -> io::Result<Metrics> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let bell = bell()?;
         Token::Scrape.watch(epoll, &*bell)?;
         port.set_nonblocking(true)?;
         let (snapshots, answers) = bounded(1);
