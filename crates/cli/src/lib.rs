@@ -2,20 +2,16 @@
 
 mod bench;
 mod check;
-mod checking;
 mod demo;
 mod launch;
 mod peek;
-mod peeking;
 mod run;
-mod running;
 mod serve;
 mod status;
 mod stop;
 mod support;
 mod team;
 mod top;
-mod watching;
 mod worker;
 
 use std::ffi::OsString;

@@ -5,12 +5,11 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use ringfeed_protocol::socket::SocketPath;
 use ringfeed_protocol::status::Status;
 use tempfile::TempDir;
 
-use super::{Program, Resources, Result, control, interrupt};
+use super::{Program, Resources, Result, control, interrupt, pid_of};
 
 /// Stops when it is dropped.
 pub struct ScratchDaemon {
@@ -57,7 +56,7 @@ impl Drop for ScratchDaemon {
     fn drop(&mut self) {
         // Once the process has been reaped, its pid may be another's.
         if matches!(self.process.try_wait(), Ok(None)) {
-            let _ = kill(Pid::from_raw(self.process.id() as i32), Signal::SIGTERM);
+            let _ = kill(pid_of(&self.process), Signal::SIGTERM);
             let _ = self.process.wait();
         }
     }

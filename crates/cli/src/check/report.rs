@@ -6,7 +6,7 @@ use ringfeed_array::{Field, FieldKind};
 use ringfeed_coordinator::{Census, Forecast};
 use ringfeed_protocol::{human_size, printable};
 
-use crate::support::{Result, say};
+use crate::support::{Result, kind_name, say};
 
 /// The classes that are named.
 const CLASSES: usize = 5;
@@ -26,10 +26,6 @@ pub struct Bad {
     /// What users call it, once that is known.
     pub key: Option<String>,
     pub why: String,
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl Report {
@@ -92,7 +88,7 @@ impl Report {
                     let axes = (0..shape.len()).map(|axis| extents(axis, |n| n.to_string()));
                     format!("{dtype} [{}]", Vec::from_iter(axes).join(", "))
                 }
-                _ => format!("{}, {}", crate::support::kind_name(*kind), extents(0, human_size)),
+                _ => format!("{}, {}", kind_name(*kind), extents(0, human_size)),
             };
             self.fact("field", format!("{name}: {form}"));
         }

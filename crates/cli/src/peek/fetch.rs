@@ -55,7 +55,7 @@ fn mark(planning: &Planning, place: Place) -> Result<Mark> {
 }
 
 /// The step's batch, or with `batch.sizes` its chunks.
-pub fn step(loader: &mut Loader, place: Place) -> Result<Vec<Batch>> {
+pub(super) fn step(loader: &mut Loader, place: Place) -> Result<Vec<Batch>> {
     // Then the steps before must be loaded, and their bad samples cost no batch.
     let is_on_load = loader.planning().sight == Sight::OnLoad;
     let mut errors = Vec::new();

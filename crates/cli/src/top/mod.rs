@@ -1,4 +1,4 @@
-//! Watching a daemon: asking it for its status, and showing what has changed.
+//! `ringfeed top`: asking a daemon for its status, and showing what has changed.
 
 mod reading;
 mod terminal;
@@ -19,7 +19,7 @@ use ringfeed_protocol::socket::SocketPath;
 use ringfeed_protocol::status::{State, Status};
 
 use crate::support::signals::{Signals, die_of};
-use crate::support::{Result, control, say};
+use crate::support::{Result, SocketArg, control, say};
 use reading::Reading;
 use terminal::{Key, Terminal};
 use text::Line;
@@ -30,6 +30,20 @@ const SPAN: usize = 5;
 /// How soon a new status is on the screen.
 const GLANCE: Duration = Duration::from_millis(100);
 const PRINTED_WIDTH: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    socket: SocketArg,
+}
+
+/// Returns the exit code.
+pub fn run(args: Args) -> Result<u8> {
+    let socket = SocketPath::find(args.socket.socket)?;
+    let is_terminal =
+        io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    if is_terminal { watch(socket) } else { print_once(&socket).map(|()| 0) }
+}
 
 /// A status with the cause of its daemon's death, or why there is none.
 type Answer = std::result::Result<(Status, Option<&'static str>), String>;
@@ -80,11 +94,7 @@ impl History {
     }
 }
 
-pub fn is_terminal() -> bool {
-    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
-}
-
-pub fn print_once(socket: &SocketPath) -> Result {
+fn print_once(socket: &SocketPath) -> Result {
     let mut history = History::default();
     let state = |history: &History| history.statuses.back().map(|status| status.state);
     history.add(Ok(ask(socket)?));
@@ -100,7 +110,7 @@ pub fn print_once(socket: &SocketPath) -> Result {
 }
 
 /// Runs until the user quits, and returns the exit code.
-pub fn watch(socket: SocketPath) -> Result<u8> {
+fn watch(socket: SocketPath) -> Result<u8> {
     let mut history = History::default();
     history.add(Ok(ask(&socket)?));
     // A daemon that hangs takes a second to give up on, and keys must not wait for that.

@@ -14,9 +14,9 @@ use ringfeed_protocol::socket::{SocketPath, nobody_listens};
 use ringfeed_protocol::status::State;
 use ringfeed_shm::Page;
 
-use super::{PASSED_ON, POLL, pid_of, spawn_masked};
+use super::{PASSED_ON, POLL, spawn_masked};
 use crate::support::signals::uncatch;
-use crate::support::{Program, Result, complain, control};
+use crate::support::{Program, Result, complain, control, pid_of};
 
 /// The pause before a start doubles from the first to the last, while daemons end sooner than that.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

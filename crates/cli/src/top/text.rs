@@ -95,7 +95,3 @@ pub fn time(seconds: f64) -> String {
         _ => format!("{:.2} us", seconds * 1e6),
     }
 }
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -1,4 +1,5 @@
-//! Showing one step of a job. A loader on a daemon of its own fetches it, so it is a trainer's batch.
+//! `ringfeed peek`: showing one step of a job. A loader on a daemon of its own fetches it, so it is
+//! a trainer's batch.
 
 mod cells;
 mod fetch;
@@ -6,7 +7,7 @@ mod listing;
 mod sheet;
 mod tones;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringfeed::internal::Patience;
@@ -20,27 +21,44 @@ use self::listing::Listing;
 use crate::support::{Program, Resources, Result, ScratchDaemon, interrupt, say};
 use crate::team::Team;
 
+#[derive(clap::Args)]
+pub struct Args {
+    /// A TOML job file
+    file: PathBuf,
+    /// The stream to look into [default: the only one]
+    stream: Option<String>,
+    #[arg(long, value_name = "E", default_value_t = 0)]
+    epoch: u64,
+    /// The step in that epoch, from 0
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    step: u64,
+    /// The rank whose batch it is
+    #[arg(long, value_name = "R", default_value_t = 0)]
+    rank: u32,
+    #[arg(long, value_name = "W", default_value_t = 1)]
+    world_size: u32,
+    /// Write a contact sheet of the batch's images
+    #[arg(long, value_name = "OUT")]
+    png: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy)]
-pub struct Place {
-    pub epoch: u64,
-    pub step: u64,
-    pub rank: u32,
-    pub world_size: u32,
+struct Place {
+    epoch: u64,
+    step: u64,
+    rank: u32,
+    world_size: u32,
 }
 
 fn warn(loader: &mut Loader) -> Result {
     loader.warnings().iter().try_for_each(|warning| say(format!("warning: {warning}")))
 }
 
-pub fn show(
-    path: &Path,
-    stream: Option<&str>,
-    place: Place,
-    png: Option<&Path>,
-    program: &Program,
-) -> Result {
-    let file = JobFile::read(path)?;
-    let (name, written, origin) = file.stream(stream)?;
+pub fn run(args: Args, program: &Program) -> Result {
+    let Args { file: path, stream, epoch, step, rank, world_size, png } = args;
+    let place = Place { epoch, step, rank, world_size };
+    let file = JobFile::read(&path)?;
+    let (name, written, origin) = file.stream(stream.as_deref())?;
     let locate = |error| origin.locate(&error);
     let recipe = StreamSpec::parse(written, file.folder().into()).map_err(locate)?.recipe;
     // Not by `--config`, with which a slip in another stream would keep the daemon from starting.
@@ -49,7 +67,7 @@ pub fn show(
 
     interrupt::catching(|| {
         let daemon = ScratchDaemon::start(program, &resources, |_| {})?;
-        let builder = Loader::builder(Spec::from_file(path, name)?).socket(daemon.socket());
+        let builder = Loader::builder(Spec::from_file(&path, name)?).socket(daemon.socket());
         let mut python = None;
         let mut loader = builder.rank(place.rank, place.world_size).connect_with(
             &mut Patience::asking(&mut || interrupt::check().is_ok()),
@@ -79,7 +97,7 @@ pub fn show(
         Listing { outputs, description: &description, detokenizer, is_mix }
             .print(&batches, &keys)?;
         let Some(png) = png else { return Ok(()) };
-        let legend = sheet::write(png, &batches, outputs, recipe.ops().value)?;
+        let legend = sheet::write(&png, &batches, outputs, recipe.ops().value)?;
         say(printable(&format!("{}: {}", png.display(), legend.join("; "))))
     })
 }

@@ -3,7 +3,8 @@
 use ringfeed_protocol::status::{self, Status};
 
 use super::reading::{COLLATION, Reading, Stream, Trainer, UNDIVIDED, ratio};
-use super::text::{counted, percent};
+use super::text::percent;
+use crate::support::counted;
 
 /// A trainer that sleeps for this share of its time is short of data.
 pub const WAITING: f64 = 0.05;

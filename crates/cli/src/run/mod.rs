@@ -1,29 +1,45 @@
-//! A command and its daemon, from the start of one to the end of both.
+//! `ringfeed run`: a command and its daemon, from the start of one to the end of both.
 
 mod keeper;
 mod witness;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, SigmaskHow, kill};
 use nix::unistd::{Pid, getpgid, getpgrp};
+use ringfeed_coordinator::parse_address;
 
 use crate::support::signals::{Caught, Signals, die_of, uncatch};
-use crate::support::{Program, Result, complain, tie};
+use crate::support::{Program, Resources, Result, complain, pid_of, tie};
 use keeper::Keeper;
 use witness::{SPREAD, Witness};
 
 const PASSED_ON: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 const POLL: Duration = Duration::from_millis(2);
 
-fn pid_of(child: &Child) -> Pid {
-    Pid::from_raw(child.id() as i32)
+#[derive(clap::Args)]
+pub struct Args {
+    /// A TOML file with a [daemon] table, and streams that trainers may ask for by name
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The daemon's socket [default: a new one in /tmp]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    #[command(flatten)]
+    resources: Resources,
+    /// Serve Prometheus metrics on this IP address and port, such as 127.0.0.1:9477 [default: off]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    metrics: Option<SocketAddr>,
+    /// The program and its arguments. It finds the daemon through RINGFEED_SOCKET
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
 }
 
 /// Any child that has ended. A container's first process inherits orphans, and must reap them too.
@@ -34,18 +50,22 @@ fn reap() -> Option<(Pid, ExitStatus)> {
     (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
 
-/// Runs `words` with a daemon that has `flags`, and returns the exit code or dies as they did.
-pub fn supervise(
-    program: &Program,
-    socket: Option<PathBuf>,
-    flags: Vec<OsString>,
-    words: &[OsString],
-) -> Result<u8> {
+/// Returns the command's exit code, or dies as it did.
+pub fn run(args: Args, program: &Program) -> Result<u8> {
+    let Args { config, socket, resources, metrics, command: words } = args;
+    let mut flags = Vec::from_iter(resources.flags().map(OsString::from));
+    flags.extend(
+        config.map(|file| OsString::from_iter(["--config=".into(), file.into_os_string()])),
+    );
+    flags.extend(metrics.map(|address| format!("--metrics={address}").into()));
+    // The command may change its working directory.
+    let socket = socket.map(path::absolute).transpose()?;
+
     let signals = Signals::catch(PASSED_ON.into_iter().chain([SIGCHLD]))?;
     let mut daemon = Keeper::start(program, socket, flags)?;
     let end = match wait_for_daemon(&mut daemon, &signals)? {
         Some(end) => end,
-        None => match spawn(words, daemon.socket(), &signals) {
+        None => match spawn(&words, daemon.socket(), &signals) {
             Ok(command) => accompany(pid_of(&command), &mut daemon, &signals)?,
             Err(error) => {
                 complain(format_args!("cannot run {}: {error}", words[0].display()));

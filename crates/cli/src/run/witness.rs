@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
-use super::{PASSED_ON, pid_of, spawn_masked};
+use super::{PASSED_ON, spawn_masked};
+use crate::support::pid_of;
 use crate::support::signals::uncatch;
 
 /// How long a sender that goes from process to process may take to reach them all.

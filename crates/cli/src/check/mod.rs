@@ -1,21 +1,29 @@
-//! Finding all that is wrong with a job, and what it would do.
+//! `ringfeed check`: finding all that is wrong with a job, and what it would do.
 
 mod read;
 mod report;
 mod stream;
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use ringfeed_coordinator::Means;
 use ringfeed_protocol::printable;
 use ringfeed_protocol::spec::JobFile;
 
-use self::report::{Report, counted};
-use crate::support::{Program, Result, say};
+use self::report::Report;
+use crate::support::{Program, Result, counted, say};
 
-/// Prints a report on each stream, or on the one that is `named`. Any fault makes it an error.
-pub fn job(path: &Path, named: Option<&str>, program: &Program) -> Result {
-    let file = JobFile::read(path)?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// A TOML job file
+    file: PathBuf,
+    /// The stream to check [default: all]
+    stream: Option<String>,
+}
+
+/// Prints a report on each stream, or on the one that is named. Any fault makes it an error.
+pub fn run(args: Args, program: &Program) -> Result {
+    let (file, named) = (JobFile::read(&args.file)?, args.stream.as_deref());
     let mut names = file.stream_names()?;
     // A file with no stream may be a daemon's config. `stream` words the other refusals.
     if named.is_some()
@@ -46,6 +54,6 @@ pub fn job(path: &Path, named: Option<&str>, program: &Program) -> Result {
     match (faults, is_partial) {
         (0, false) => say("no fault"),
         (0, true) => say("no fault in what was checked"),
-        _ => Err(counted(faults as u64, "fault").into()),
+        _ => Err(counted(faults, "fault").into()),
     }
 }

@@ -8,8 +8,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::reading::{Reading, Stream, Trainer, ratio};
 use super::text::Tone::{self, Bad, Faint, Good, Heading, Plain};
-use super::text::{Line, align, counted, paragraph, percent, rate, shorten, time};
+use super::text::{Line, align, paragraph, percent, rate, shorten, time};
 use super::verdict::{Bottleneck, Verdict, WAITING};
+use crate::support::counted;
 
 const BAR: usize = 8;
 const NAME: usize = 60;
