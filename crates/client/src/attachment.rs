@@ -17,10 +17,12 @@ use ringfeed_shm::Blob;
 
 use crate::Error;
 use crate::bar::Bar;
-use crate::connection::{Connection, Patience};
+use crate::connection::Connection;
 use crate::lease::Hold;
+use crate::patience::Patience;
 use crate::request::Request;
 use crate::segments::Segments;
+use crate::source::crew::hire as hire_command;
 use crate::sponsor::Invitation;
 
 /// Starts the workers for a spec that has a `python` op, or gives them to another daemon.
@@ -116,12 +118,8 @@ impl Approach {
                         match kind {
                             Crew::Python => hire(invitation)?,
                             Crew::Command => {
-                                let hired = crate::source::hire(
-                                    invitation,
-                                    origin.as_ref(),
-                                    *timeout,
-                                    patience,
-                                );
+                                let hired =
+                                    hire_command(invitation, origin.as_ref(), *timeout, patience);
                                 crew = Some(hired?);
                             }
                         }

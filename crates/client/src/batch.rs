@@ -135,7 +135,8 @@ impl Batch {
         self.outputs.iter().map(|Output { field, .. }| (field.name.as_str(), field.dtype))
     }
 
-    /// A field as an array, with the rows first unless the spec says otherwise. It starts on a multiple of 64 bytes.
+    /// A field as an array, with the rows first unless the spec says otherwise. It starts on a
+    /// multiple of 64 bytes.
     pub fn array<T: Element>(&self, name: &str) -> Result<ArrayViewD<'_, T>, Error> {
         let (_, column) = self.find(name, Some(FieldKind::Array))?;
         if column.dtype != T::DTYPE {

@@ -9,7 +9,7 @@ use ringfeed_protocol::message::{Attach, SpecText};
 use ringfeed_protocol::socket::SocketPath;
 
 use crate::attachment::{Approach, HirePython};
-use crate::connection::Patience;
+use crate::patience::Patience;
 use crate::relay::Relay;
 use crate::request::Request;
 use crate::sponsor::Invitation;

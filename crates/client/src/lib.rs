@@ -24,6 +24,7 @@ mod gpu;
 mod launcher;
 mod lease;
 mod loader;
+mod patience;
 mod postmortem;
 mod relay;
 mod request;
@@ -53,15 +54,14 @@ pub mod internal {
     pub use ringfeed_protocol::form::Output;
     pub use ringfeed_protocol::link::LinkError;
     pub use ringfeed_protocol::message::Ending;
-    pub use ringfeed_protocol::spec::Crew;
 
     pub use crate::attachment::Approach;
     pub use crate::bar::Bar;
     pub use crate::batch::RawColumn;
-    pub use crate::connection::Patience;
+    pub use crate::patience::Patience;
     pub use crate::relay::{Answer, Parcel, Relay};
     pub use crate::seat::{Room, Seat};
-    pub use crate::source::hire as hire_command;
+    pub use crate::source::crew::hire as hire_command;
     pub use crate::sponsor::{Invitation, Sponsor};
     pub use crate::start::set_program;
 }

@@ -11,8 +11,9 @@ use ringfeed_protocol::message::{Ending, FromTrainer, MAX_REQUEST_BYTES, Reply, 
 use ringfeed_shm::Segment;
 
 use crate::Error;
-use crate::connection::{Connection, Patience};
+use crate::connection::Connection;
 use crate::lease::Hold;
+use crate::patience::Patience;
 use crate::request::{Losses, Request};
 use crate::segments::Segments;
 

@@ -7,7 +7,8 @@ use ringfeed_protocol::socket::SocketPath;
 use ringfeed_protocol::spec::Origin;
 
 use crate::Error;
-use crate::connection::{Connection, Miss, Patience, RETRY};
+use crate::connection::{Connection, Miss, RETRY};
+use crate::patience::Patience;
 
 /// A stream is given up when it has lost its daemon this often, and for longer than the timeout,
 /// with nothing delivered in between. It may be what kills them.

@@ -14,8 +14,8 @@ use ringfeed_protocol::{printable, state};
 
 use crate::attachment::{Approach, Attachment};
 use crate::builder::no_python;
-use crate::connection::Patience;
 use crate::course::{Course, Point, start_of};
+use crate::patience::Patience;
 use crate::request::Losses;
 use crate::{Batch, Builder, Error, Spec, State, Stats};
 

@@ -19,7 +19,7 @@ use ringfeed_protocol::spec::{Origin, SpecError};
 use super::keys::Keys;
 use super::process::Process;
 use crate::Error;
-use crate::connection::Patience;
+use crate::patience::Patience;
 use crate::sponsor::{Invitation, Sponsor};
 
 /// The wait before a worker is replaced. It doubles while workers do not outlive `SHORT_LIFE`.

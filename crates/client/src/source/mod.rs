@@ -44,7 +44,7 @@
 //! feature `ops`.
 
 mod checked;
-mod crew;
+pub(crate) mod crew;
 mod greeting;
 mod guard;
 mod keys;
@@ -56,6 +56,4 @@ pub use ringfeed_array::{DType, Element, Field};
 pub use ringfeed_source::sequential::{Records, Sequential};
 pub use ringfeed_source::{Rows, SampleError, Source};
 
-#[doc(hidden)]
-pub use self::crew::hire;
 pub use self::program::{serve, serve_sequential};
