@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ringfeed import _native
+from ringfeed._batch import Batch
 
 if TYPE_CHECKING:
     import jax
     import torch
     from numpy.typing import NDArray
-
-    from ringfeed._batch import Batch
 
     Device: TypeAlias = str | int | torch.device | jax.Device
 
@@ -63,6 +63,18 @@ class Form:
 
     def close(self) -> None:
         """Lets go of the loader's rings."""
+
+
+class Moving(Form):
+    """Moves each batch to `device` when it is taken, with no look ahead."""
+
+    def __init__(self, device: Any, arrays: Arrays, from_dlpack: Any = None) -> None:
+        super().__init__(arrays, from_dlpack)
+        self._device = device
+
+    def deliver(self, epoch: Epoch) -> Iterator[Batch]:
+        # Unlike a generator, a map goes on after an error.
+        return map(partial(Batch.to, device=self._device), epoch)
 
 
 def choose(framework: str, device: Any) -> Form:

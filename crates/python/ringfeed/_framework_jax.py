@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 
 from ringfeed import _native
 from ringfeed._batch import Batch
-from ringfeed._framework import Arrays, Epoch, Form
+from ringfeed._framework import Arrays, Form, Moving
 
 _log = logging.getLogger("ringfeed")
 
@@ -105,15 +103,5 @@ def _parse_device(device: Any) -> Any:
     raise _native.SpecError(f"JAX has no device {device!r}; {why}")
 
 
-class _Converting(Form):
-    def __init__(self, device: Any) -> None:
-        super().__init__(JaxArrays())
-        self._device = device
-
-    def deliver(self, epoch: Epoch) -> Iterator[Batch]:
-        # Unlike a generator, a map goes on after an error.
-        return map(partial(Batch.to, device=self._device), epoch)
-
-
 def form(device: Any) -> Form:
-    return _Converting(_parse_device(device))
+    return Moving(_parse_device(device), JaxArrays())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from ringfeed import _device_cuda
 from ringfeed._batch import Batch
 from ringfeed._device import Peeking, parse_device
 from ringfeed._device_copy import Copier, move, move_soon
-from ringfeed._framework import Arrays, Epoch, Form
+from ringfeed._framework import Arrays, Epoch, Form, Moving
 
 # Given a capsule, the public function only calls the private one.
 _from_dlpack = getattr(torch._C, "_from_dlpack", torch.from_dlpack)  # type: ignore[attr-defined]
@@ -55,18 +54,6 @@ def _from_numpy(value: Any) -> Any:
     return value
 
 
-class _OnDevice(Form):
-    """For a device that is copied to with no look ahead."""
-
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(Tensors(), _from_dlpack)
-        self._device = device
-
-    def deliver(self, epoch: Epoch) -> Iterator[Batch]:
-        # Unlike a generator, a map goes on after an error.
-        return map(partial(Batch.to, device=self._device), epoch)
-
-
 class _OnCuda(Form):
     def __init__(self, device: torch.device) -> None:
         super().__init__(Tensors(), _from_dlpack, copies_small_fields=False)
@@ -90,4 +77,4 @@ def form(device: Any) -> Form:
     device = torch.device("cpu") if device is None else parse_device(device)
     if device.type == "cpu":
         return Form(Tensors(), _from_dlpack)
-    return _OnCuda(device) if device.type == "cuda" else _OnDevice(device)
+    return _OnCuda(device) if device.type == "cuda" else Moving(device, Tensors(), _from_dlpack)

@@ -123,11 +123,10 @@ class Loader:
         """What the loops have met so far.
 
         `delivered`, `dropped` and `failed` count samples, and `dropped_by` gives the reasons.
-        `failed_keys` names the bad samples.
-        `padding_share` is the part of the key field, or of all arrays, that was padding.
-        `copied_batches` counts the batches that
-        left shared memory because held ones had most of the ring. `wait_seconds` is the time spent
-        waiting for batches.
+        `failed_keys` names the bad samples. `padding_share` is the part of the key field, or of all
+        arrays, that was padding. `copied_batches` counts the batches that left shared memory
+        because held ones had most of the ring. `wait_seconds` is the time spent waiting for
+        batches.
         """
         return self._stream.stats()
 

@@ -45,10 +45,8 @@ def _split(op: dict[str, Any], key: str) -> tuple[dict[str, Any], Given]:
     if not callable(function):
         return op, (None, args)
     named = function if hasattr(function, "__qualname__") else type(function)
-    return {**op, "fn": f"{getattr(named, '__module__', None)}:{named.__qualname__}"}, (
-        function,
-        args,
-    )
+    label = f"{getattr(named, '__module__', None)}:{named.__qualname__}"
+    return {**op, "fn": label}, (function, args)
 
 
 def _plain(value: Any, key: str, depth: int) -> Any:

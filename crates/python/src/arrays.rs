@@ -1,10 +1,7 @@
 //! A batch as NumPy arrays, or as another framework's.
 
-use std::ffi::c_int;
-use std::ptr::null_mut;
 use std::sync::Arc;
 
-use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
@@ -14,11 +11,13 @@ use ringfeed::{Batch, DType};
 use smallvec::SmallVec;
 
 use crate::errors::{SampleError, raise};
-use crate::{dlpack, rings};
+use crate::{dlpack, ndarray, rings};
 
-/// A field up to this size is copied if another is at least eight times as large, so that keeping a
-/// batch's labels holds no slot.
-const SMALL_FIELD: usize = 64 << 10;
+/// The size up to which an array is copied out of a slot whose `largest` has so many bytes, so that
+/// keeping a batch's labels holds no slot.
+pub fn copied_up_to(largest: usize) -> usize {
+    (largest / 8).min(64 << 10)
+}
 
 /// The base of every view of a slot. The slot returns to the ring when the last view dies.
 #[pyclass(frozen, module = "ringfeed._native")]
@@ -48,7 +47,7 @@ pub struct Schema {
 const FIRST: isize = -1;
 const LAST: isize = -2;
 
-/// A flat mask of the real elements in an array of `shape`, whose `rows` have these `extents`.
+/// A flat mask of the real elements in an array of `shape`, whose `rows` have these shapes.
 #[pyfunction]
 pub fn token_mask(
     py: Python<'_>,
@@ -88,10 +87,7 @@ pub fn to_dlpack<'py>(
     let lease = base.cast::<Lease>().ok().map(|lease| &lease.get().0);
     // SAFETY: the array is contiguous, with elements of this size, and lives through the call. If its
     // base is a lease, it is a view of that batch.
-    unsafe {
-        let data = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
-        dlpack::capsule(py, data.cast(), dtype, array.shape(), lease).map(Some)
-    }
+    unsafe { dlpack::capsule(py, ndarray::data(array), dtype, array.shape(), lease) }.map(Some)
 }
 
 impl Schema {
@@ -135,7 +131,7 @@ impl Schema {
         let (batch, header) = (&lease.get().0, lease.get().0.header());
         let columns: SmallVec<[_; 8]> = batch.raw_columns().collect();
         let largest = columns.iter().map(|raw| raw.len).max().unwrap_or(0);
-        let small = if self.form.copies_small_fields { SMALL_FIELD.min(largest / 8) } else { 0 };
+        let small = if self.form.copies_small_fields { copied_up_to(largest) } else { 0 };
         if let (Some(_), Some(segment)) = (&self.form.from_dlpack, batch.segment()) {
             rings::note(py, segment);
         }
@@ -220,38 +216,13 @@ fn array<'py>(
     raw: &RawColumn<'_>,
     lease: Option<&Bound<'py, Lease>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, shape) = (dtype.py(), &raw.column.shape);
-    let (data, flags) =
-        if lease.is_some() { (raw.data, NPY_ARRAY_WRITEABLE) } else { (null_mut(), 0) };
-    // SAFETY: the header was checked, so the extents fit an `npy_intp`, which has `usize`'s layout,
-    // and `raw` is a contiguous array of this shape and dtype. NumPy only reads the extents, and it
-    // takes over the references to the dtype and to the base. A view's memory lives as long as its
-    // base; given no memory, NumPy allocates `raw.len` bytes.
+    let shape = &raw.column.shape;
+    // SAFETY: the header was checked, so `raw` is a contiguous array of this shape and dtype, which
+    // lives as long as its batch.
     unsafe {
-        let made = PY_ARRAY_API.PyArray_NewFromDescr(
-            py,
-            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-            dtype.clone().into_dtype_ptr(),
-            shape.len() as c_int,
-            shape.as_ptr().cast::<npy_intp>().cast_mut(),
-            null_mut(),
-            data.cast(),
-            flags,
-            null_mut(),
-        );
-        let array = Bound::from_owned_ptr_or_err(py, made)?;
         match lease {
-            Some(lease) => {
-                if PY_ARRAY_API.PyArray_SetBaseObject(py, made.cast(), lease.clone().into_ptr()) < 0
-                {
-                    return Err(PyErr::fetch(py));
-                }
-            }
-            None => {
-                let own = (*npyffi::_PyArray_GET_ITEM_DATA(made.cast())).data;
-                own.cast::<u8>().copy_from_nonoverlapping(raw.data, raw.len);
-            }
+            Some(lease) => ndarray::new(dtype, shape, Some((raw.data, lease.clone().into_any()))),
+            None => ndarray::copy(dtype, shape, std::slice::from_raw_parts(raw.data, raw.len)),
         }
-        Ok(array)
     }
 }

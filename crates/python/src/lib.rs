@@ -6,6 +6,7 @@ mod dlpack;
 mod errors;
 mod keys;
 mod loader;
+mod ndarray;
 mod op;
 mod parcel;
 mod patience;

@@ -5,20 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use numpy::PyArray1;
+use numpy::{PyArray1, dtype};
 use parking_lot::FairMutex;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use ringfeed::Builder;
 use ringfeed::internal::{Answer, Parcel, Patience, Relay as Inner};
 
+use crate::arrays::copied_up_to;
 use crate::errors::{DaemonError, raise};
-use crate::parcel::{self, byte_array};
 use crate::patience::patiently;
-
-/// A buffer up to this size is copied if another is at least eight times as large, so that keeping
-/// a batch's labels holds no slot.
-const SMALL_BUFFER: usize = 64 << 10;
+use crate::{ndarray, parcel, rings};
 
 /// The base of every view of a parcel. Its slot returns to the ring when the last view dies.
 #[pyclass(frozen, module = "ringfeed._native")]
@@ -158,7 +155,7 @@ impl Relay {
         if Arc::strong_count(&self.leases) > parcel.spare {
             return open(py, parcel.bytes(), None);
         }
-        crate::rings::note(py, &parcel.segment);
+        rings::note(py, &parcel.segment);
         let lease = Bound::new(py, ParcelLease { parcel, _counted: Arc::clone(&self.leases) })?;
         open(py, lease.get().parcel.bytes(), Some(&lease))
     }
@@ -172,12 +169,14 @@ fn open<'py>(
 ) -> PyResult<Contents<'py>> {
     let broken = || DaemonError::new_err("a worker's answer is malformed");
     let (pickle, buffers) = parcel::read(bytes).ok_or_else(broken)?;
-    let small = SMALL_BUFFER.min(buffers.iter().map(|at| at.len()).max().unwrap_or(0) / 8);
+    let small = copied_up_to(buffers.iter().map(|at| at.len()).max().unwrap_or(0));
     let buffer = |at: std::ops::Range<usize>| match lease.filter(|_| at.len() > small) {
         Some(lease) => {
             let start = lease.get().parcel.start().wrapping_add(at.start);
             // SAFETY: the range is inside the parcel, which the lease keeps mapped and unchanged.
-            unsafe { byte_array(py, at.len(), Some((start, lease.clone().into_any()))) }
+            unsafe {
+                ndarray::new(&dtype::<u8>(py), &[at.len()], Some((start, lease.clone().into_any())))
+            }
         }
         None => Ok(PyArray1::from_slice(py, &bytes[at]).into_any()),
     };

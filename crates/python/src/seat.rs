@@ -11,7 +11,8 @@ use pyo3::types::PyBytes;
 use ringfeed::internal::{LinkError, Room};
 
 use crate::errors::DaemonError;
-use crate::parcel::{self, ALIGN, byte_array};
+use crate::ndarray;
+use crate::parcel::{self, ALIGN};
 use crate::sponsor::own;
 
 /// The base of every view of a room. It keeps the memory mapped, and nothing more.
@@ -38,9 +39,7 @@ fn unless_over<T>(result: Result<T, LinkError>) -> PyResult<Option<T>> {
 
 /// Where a C-contiguous array's bytes are, and how many.
 fn memory(array: &Bound<'_, PyUntypedArray>) -> Option<(*mut u8, usize)> {
-    // SAFETY: the pointer is to a live array.
-    let data = unsafe { (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data };
-    array.is_c_contiguous().then(|| (data.cast(), array.len() * array.dtype().itemsize()))
+    array.is_c_contiguous().then(|| (ndarray::data(array), array.len() * array.dtype().itemsize()))
 }
 
 fn start_of(room: &Room) -> *mut u8 {
@@ -110,7 +109,7 @@ impl Seat {
             (memory, self.used) = (Some((start_of(room).wrapping_add(start), owner)), start + len);
         }
         // SAFETY: the bytes are inside the room, which their owner keeps mapped.
-        unsafe { byte_array(py, len, memory) }
+        unsafe { ndarray::new(&numpy::dtype::<u8>(py), &[len], memory) }
     }
 
     /// The bytes of `arrays` one after another, if all are contiguous and of one shape and dtype.

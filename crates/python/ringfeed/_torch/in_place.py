@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Form:
 
     @staticmethod
     def of(sample: Any) -> Form | None:
-        """None if the sample holds something else than arrays and numbers."""
+        """None if the sample holds something other than arrays and numbers."""
         try:
             return Form(sample)
         except TypeError:
@@ -42,7 +42,7 @@ def _maker(sample: Any) -> Callable[[Memory, int], tuple[Any, _Rows]]:
     parts: Any
     nest: Callable[[Any], Any]
     nest_batch: Callable[[Any], Any]
-    if isinstance(sample, Mapping) and kind is dict:
+    if kind is dict:
         keys, parts = list(sample), sample.values()
         nest = nest_batch = lambda values: dict(zip(keys, values, strict=True))
     elif isinstance(sample, tuple) and hasattr(sample, "_fields"):

@@ -4,7 +4,7 @@ mod values;
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
+use std::os::fd::{IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use pyo3::prelude::*;
@@ -16,6 +16,7 @@ use ringfeed_worker::Sources;
 
 use self::values::{Converter, Trouble};
 use crate::errors::DaemonError;
+use crate::sponsor::own;
 
 /// Has `crew` serve `invitation`, and makes it first if there is none. `given` is from `_spec.to_json`.
 pub fn hire(
@@ -46,8 +47,7 @@ pub fn run_ops(
     functions: HashMap<usize, Py<PyAny>>,
     progress: Py<PyAny>,
 ) -> PyResult<()> {
-    // SAFETY: the crew has given this worker the open descriptor, and nothing else uses it.
-    let socket = unsafe { UnixStream::from_raw_fd(socket) };
+    let socket = UnixStream::from(own(socket));
     python::install(Box::new(Host {
         functions,
         progress,

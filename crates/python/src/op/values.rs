@@ -1,9 +1,5 @@
 //! A sample's fields as Python values, and back.
 
-use std::ffi::c_int;
-use std::ptr::null_mut;
-
-use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -11,6 +7,8 @@ use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString};
 use ringfeed_array::{DType, Field, FieldKind, Number};
 use ringfeed_data::python::{Call, Take, Value};
 use ringfeed_source::SampleError;
+
+use crate::ndarray;
 
 /// Why a call gave no sample.
 pub enum Trouble {
@@ -69,26 +67,9 @@ impl Converter {
             _ => return Ok(PyBytes::new(py, bytes).into_any()),
         }
         let dtype = self.dtypes.iter().find(|(dtype, _)| *dtype == field.dtype);
-        let dtype = dtype.expect("every dtype is listed").1.bind(py).clone();
-        // SAFETY: `npy_intp` has `usize`'s layout. NumPy only reads the extents, takes over the
-        // reference to the dtype, and allocates a contiguous array of this shape, as `bytes` is.
-        unsafe {
-            let made = PY_ARRAY_API.PyArray_NewFromDescr(
-                py,
-                npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-                dtype.into_dtype_ptr(),
-                shape.len() as c_int,
-                shape.as_ptr().cast::<npy_intp>().cast_mut(),
-                null_mut(),
-                null_mut(),
-                0,
-                null_mut(),
-            );
-            let array = Bound::from_owned_ptr_or_err(py, made)?;
-            let own = (*npyffi::_PyArray_GET_ITEM_DATA(made.cast())).data;
-            own.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            Ok(array)
-        }
+        let dtype = dtype.expect("every dtype is listed").1.bind(py);
+        // SAFETY: a sample's bytes are a contiguous array of its field's dtype and of its shape.
+        unsafe { ndarray::copy(dtype, shape, bytes) }
     }
 
     /// Hands `value` to `take` as the field `name`.
@@ -160,10 +141,7 @@ impl Converter {
             0 => &[],
             // SAFETY: a contiguous array has this many bytes at its data pointer. The borrow keeps
             // it alive, and no Python code runs on this thread before they are copied.
-            len => unsafe {
-                let data = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
-                std::slice::from_raw_parts(data.cast::<u8>(), len)
-            },
+            len => unsafe { std::slice::from_raw_parts(ndarray::data(array), len) },
         };
         Ok(Value::Array { dtype, shape, bytes })
     }
