@@ -1,6 +1,6 @@
 //! Requests to web servers.
 //!
-//! They use object_store's client and not its `HttpStore`, which fails where a server ignores ranges
+//! They use reqwest and not object_store's `HttpStore`, which fails where a server ignores ranges
 //! and follows the same redirect for every piece.
 
 use std::collections::HashMap;

@@ -1,9 +1,9 @@
 //! The keys of a `python` op.
 
+use ringfeed_protocol::message::MAX_SEATS;
 use ringfeed_protocol::spec::{Entry, Recipe, SpecError, Table};
 
-/// As many as the daemon has seats for.
-const MAX_WORKERS: usize = 1024;
+const MAX_WORKERS: usize = MAX_SEATS as usize;
 
 const KEYS: &[&str] =
     &["op", "fn", "args", "deterministic", "version", "workers", "field", "output"];
