@@ -62,7 +62,8 @@ def _theirs(name: str, keys: dict[str, Any], images: np.ndarray) -> float:
     from torchvision.transforms import v2
 
     torch.set_num_threads(1)
-    transform, times = getattr(v2, name)(**keys), []
+    in_place = {"inplace": True} if name == "RandomErasing" else {}
+    transform, times = getattr(v2, name)(**keys, **in_place), []
     while sum(times[IMAGES:]) < SECONDS:
         image = torch.from_numpy(images[len(times) % IMAGES].copy())
         start = time.perf_counter()

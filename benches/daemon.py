@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from benches import usage
 
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 60
 POLL_SECONDS = 0.1
 
 
@@ -60,10 +62,11 @@ def serve(workers: int | None, keys: str = "") -> Iterator[Daemon]:
 
 
 def _wait_until_ready(daemon: Daemon, process: subprocess.Popen[bytes]) -> None:
-    """The status lists a worker from its spawning, so wait also for the processes to go quiet."""
+    """Waits until it has workers, and all its processes have gone quiet."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        pids = daemon.pids() if daemon.socket.exists() else []
+        # It cannot answer while it starts many more workers than there are cores.
+        pids = [process.pid, *(child.pid for child in psutil.Process(process.pid).children())]
         before = usage.cpu_seconds(pids)
         time.sleep(POLL_SECONDS)
         if len(pids) > 1 and usage.cpu_seconds(pids) - before < POLL_SECONDS / 10:

@@ -16,7 +16,7 @@ import psutil
 import ringfeed
 from benches import consumer, daemon, data, usage
 from benches.contenders import Setup, ringfeed_loader
-from benches.workloads import IMAGES, ROWS, TINY, TOKENS, WARM_UP_SECONDS, WINDOW_SECONDS, Workload
+from benches.workloads import IMAGES, LARGE, ROWS, TINY, TOKENS, WARM_UP_SECONDS, WINDOW_SECONDS, Workload
 
 BILLION = 1_000_000_000
 LATER_EPOCHS = 3
@@ -76,6 +76,15 @@ def index_share(workers: int | None) -> float:
     files = data.files_in(Path(os.environ["XDG_CACHE_HOME"], "ringfeed/jpeg"))
     size = sum(file.stat().st_blocks * 512 for file in files)
     return size / (data.mean_file_size(IMAGES.path()) * IMAGES.samples)
+
+
+def draft_errors(workers: int | None) -> tuple[float, float]:
+    """The mean difference that a draft makes to an epoch's levels, and its 99.9th percentile."""
+    with daemon.serve(workers) as server:
+        setup = Setup(LARGE, workers or usage.cores(), server.socket)
+        drafts, wholes = (ringfeed_loader.load(setup, draft=draft)() for draft in (True, False))
+        errors = [np.abs(a.astype(np.int16) - b) for a, b in zip(drafts, wholes, strict=True)]
+    return float(np.mean(errors)), float(np.percentile(errors, 99.9))
 
 
 def packed_share(workers: int | None) -> float:

@@ -97,6 +97,17 @@ def ops(rounds: int, _workers: int | None) -> Section:
     return Section(f"{title}\n\n{report.table(rows)}", [verdict])
 
 
+def drafts(_rounds: int, workers: int | None) -> Section:
+    """One round is enough, because the bytes are the same every time."""
+    from benches import probes
+
+    mean, high = isolate.call(probes.draft_errors, workers)
+    return Section(
+        f"**draft**: on large, a level of the result differs from a whole decode's by {mean:.2f} "
+        f"of 255 on average, and 99.9% by at most {high:.0f}."
+    )
+
+
 def scaling(rounds: int, _workers: int | None) -> Section:
     names, rows = (RINGFEED, TORCH_WORKERS, MLX_DATA), []
     entries = [it for it in ENTRIES if it.workload == IMAGES and it.contender in names]
@@ -109,4 +120,4 @@ def scaling(rounds: int, _workers: int | None) -> Section:
     return Section(f"{title}\n\n{report.table(rows)}")
 
 
-STUDIES = {"sweep": sweeps, "ops": ops, "workers": scaling, "ceiling": ceilings}
+STUDIES = {"sweep": sweeps, "draft": drafts, "ops": ops, "workers": scaling, "ceiling": ceilings}

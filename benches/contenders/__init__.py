@@ -99,9 +99,6 @@ def _on_jpegs(workload: Workload, *only: str) -> list[Entry]:
     return [entry for entry in entries if not only or entry.contender in only]
 
 
-# A quarter of 4000 x 3000, at which the smallest crop still has about 224 pixels a side.
-DRAFT = {"draft": 750}
-
 SWEEP_ENTRIES = (
     Entry(RINGFEED, IMAGES, "ringfeed_loader:load", {"share": True}),
     Entry(TORCH_WORKERS, IMAGES, "torch_images:load", {"prefetch": 8, "extra_workers": -1}),
@@ -116,9 +113,9 @@ ENTRIES = (
     Entry(FFCV, CACHED, "ffcv_raw:images"),
     *_on_jpegs(COLD, RINGFEED, TORCH_WORKERS, MLX_DATA),
     *_on_jpegs(LARGE, RINGFEED, MLX_DATA),
-    Entry(RINGFEED_DRAFT, LARGE, "ringfeed_loader:load", DRAFT),
+    Entry(RINGFEED_DRAFT, LARGE, "ringfeed_loader:load", {"draft": True}),
     *_on_jpegs(LARGE_LATER, RINGFEED),
-    Entry(RINGFEED_DRAFT, LARGE_LATER, "ringfeed_loader:load", DRAFT),
+    Entry(RINGFEED_DRAFT, LARGE_LATER, "ringfeed_loader:load", {"draft": True}),
     Entry(RINGFEED, ROWS, "ringfeed_loader:load"),
     Entry(RINGFEED_DROP_IN, ROWS, "torch_arrays:per_sample", {"extra_workers": 1}),
     Entry(TORCH_WORKERS, ROWS, "torch_arrays:per_sample", {"extra_workers": 1}),

@@ -14,7 +14,7 @@ FIELDS = {"shards": "jpg", "texts": "tokens", "recordings": "audio"}
 
 
 def load(
-    setup: Setup, lengths: str | None = None, draft: int | None = None, **stream_keys: Any
+    setup: Setup, lengths: str | None = None, draft: bool = False, **stream_keys: Any
 ) -> Epochs:
     stream = spec(setup.workload) | stream_keys
     if lengths:

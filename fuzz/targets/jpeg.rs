@@ -37,10 +37,12 @@ fn pixels(image: &mut dyn Strips, rect: Rect) -> Vec<u8> {
 // libFuzzer's hook aborts at a panic, before the decoder can turn it into an error.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((file, choices)) = bytes.split_last_chunk::<13>() else { return };
-    let draft = [usize::MAX, 40, 20, 1][usize::from(choices[12] % 4)];
-    let options = DecodeOptions { channels: 3, exif: choices[12] > 127, max_pixels: 40_000, draft };
+    let by = [None, Some(2), Some(4), Some(8)][usize::from(choices[12] % 4)];
+    let reduce = |image: &mut dyn Strips| _ = by.and_then(|by| image.reduce(by));
+    let options = DecodeOptions { channels: 3, exif: choices[12] > 127, max_pixels: 40_000 };
     let (mut decoder, mut kept) = (Decoder::default(), Kept(Vec::new()));
     let whole = |image: &mut dyn Strips| {
+        reduce(image);
         let size = image.size();
         (size, pixels(image, size.at(0, 0)))
     };
@@ -51,14 +53,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let (height, width) = (height * (size.height - top) / 256, width * (size.width - left) / 256);
         Rect { top, left, height: height + 1, width: width + 1 }
     });
+    let mut part = |kept: &mut Kept, rect| {
+        decoder.open(file, options, kept, |image| {
+            reduce(image);
+            pixels(image, rect)
+        })
+    };
     for rect in rects.clone() {
-        let part = decoder.open(file, options, &mut kept, |image| pixels(image, rect));
-        assert!(part == Ok(pixels(&mut View::packed(&whole, size, 3), rect)));
+        assert!(part(&mut kept, rect) == Ok(pixels(&mut View::packed(&whole, size, 3), rect)));
     }
     // Entries that are wrong give wrong pixels, and nothing worse.
     let noise = file.as_chunks().0.iter().rev().map(|word| u64::from_le_bytes(*word) >> 16);
     kept.0 = noise.collect();
     for rect in rects {
-        assert!(decoder.open(file, options, &mut kept, |image| pixels(image, rect)).is_ok());
+        assert!(part(&mut kept, rect).is_ok());
     }
 });

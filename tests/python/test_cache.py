@@ -72,6 +72,8 @@ def test_every_kind_of_stream_has_the_same_bytes(daemon, tmp_path, kind):
         [DECODE, CROP, FLIP, {"op": "channels_first"}, {"op": "normalize", "mean": 0.5, "std": 2}],
         [DECODE, {"op": "resize", "size": 55}, {"op": "random_crop", "size": 20, "padding": 3}],
         [DECODE, {"op": "channels_first"}, CROP],
+        [{**DECODE, "draft": True}, CROP, {"op": "random_erasing"}],
+        [{**DECODE, "draft": True}, {"op": "resize", "size": [25, 30]}, {"op": "random_erasing"}],
         [
             {**DECODE, "output": "whole"},
             {**CROP, "output": "part"},

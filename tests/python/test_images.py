@@ -78,24 +78,39 @@ def test_a_crop_of_a_jpeg_equals_that_part_of_pillows(decode, progressive, resta
 
 
 @pytest.mark.parametrize("progressive", [False, True])
-@pytest.mark.parametrize("least", [1, 20, 40, 200])
-def test_a_draft_has_the_size_of_pillows_and_nearly_its_pixels(decode, least, progressive):
+@pytest.mark.parametrize("by", [2, 4, 8])
+def test_a_draft_is_nearly_pillows(decode, by, progressive):
     kinds = [("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2), ("CMYK", 0)]
     files = [
-        encode(picture(*size, mode), "JPEG", subsampling=subsampling, progressive=progressive)
-        for size in [(3, 5), (17, 33), (79, 130), (80, 81), (203, 161)]
+        encode(picture(88, 136, mode), "JPEG", subsampling=subsampling, progressive=progressive)
         for mode, subsampling in kinds
     ]
-    for n, (got, file) in enumerate(zip(decode(files, draft=least), files, strict=True)):
+    drafts = decode(files, {"op": "resize", "size": 88 // by}, draft=True)
+    for n, (got, file) in enumerate(zip(drafts, files, strict=True)):
         image = Image.open(io.BytesIO(file))
-        image.draft(None, (least, least))
-        due = np.asarray(image.convert("RGB"))
-        assert (got.shape, np.abs(got.astype(int) - due).max() <= 3) == (due.shape, True), n
+        image.draft(None, (136 // by, 88 // by))
+        assert np.abs(got.astype(int) - np.asarray(image.convert("RGB"))).max() <= 3, n
 
 
-def test_a_draft_leaves_other_formats_whole(decode):
-    file = encode(picture(), "PNG")
-    np.testing.assert_array_equal(decode([file], draft=1)[0], pillow(file))
+@pytest.mark.parametrize("op", ["resize", "random_resized_crop"])
+def test_a_draft_shows_the_same_part_of_the_picture(decode, op):
+    """The waves are steep enough that half a pixel of the result would show, at every orientation."""
+    y, x = np.mgrid[:331, :397]
+    waves = np.stack([np.sin(y / 25), np.sin(x / 25), np.sin((x + y) / 35)], -1)
+    image, files = Image.fromarray((128 + 100 * waves).astype(np.uint8)), []
+    for orientation in [*range(1, 9)] * 4:
+        (exif := Image.Exif())[0x112] = orientation
+        files.append(encode(image, "JPEG", quality=98, subsampling=0, exif=exif))
+    drafts, wholes = (decode(files, {"op": op, "size": 32}, exif=True, draft=it) for it in (True, False))
+    errors = [np.abs(draft.astype(int) - whole) for draft, whole in zip(drafts, wholes, strict=True)]
+    assert all(0 < error.mean() < 1.5 for error in errors)
+
+
+def test_a_draft_leaves_other_formats_and_small_jpegs_as_they_are(decode):
+    files, resize = [encode(picture(200, 200), "PNG"), encode(picture(), "JPEG")], {"op": "resize", "size": [24, 24]}
+    np.testing.assert_array_equal(decode(files, resize, draft=True), decode(files, resize))
+    with pytest.raises(ringfeed.SpecError, match="draft: the next op must be resize or"):
+        decode(files, {"op": "random_hflip"}, resize, draft=True)
 
 
 def test_unusual_jpegs_equal_pillow(decode):

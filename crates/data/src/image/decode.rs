@@ -19,8 +19,6 @@ pub struct DecodeOptions {
     pub channels: usize,
     pub exif: bool,
     pub max_pixels: usize,
-    /// A JPEG is halved, up to three times, while its shorter side stays at least this long.
-    pub draft: usize,
 }
 
 impl DecodeOptions {
@@ -116,6 +114,10 @@ impl Strips for Converted<'_> {
 
     fn pixel(&self) -> usize {
         self.channels
+    }
+
+    fn reduce(&mut self, by: usize) -> Option<Size> {
+        self.stored.reduce(by)
     }
 
     fn read(&mut self, rect: Rect, sink: &mut dyn FnMut(usize, View<'_>)) {

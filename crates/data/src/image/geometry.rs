@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Filter, MAX_PIXELS, Rect, Size};
+use super::{Filter, MAX_PIXELS, Rect, Size, Strips};
 
 /// A resize has several weights for every pixel of a side, so a thin image can cost much memory.
 const MAX_RESIZED_SIDE: usize = 1 << 20;
@@ -41,6 +41,15 @@ pub(super) struct Pass {
     pub change: Change,
     pub window: Rect,
     pub mirror: bool,
+    /// In a draft, the part of `from` that is resized: down, and across.
+    pub exact: Option<[Stretch; 2]>,
+}
+
+/// A part of an axis, in pixels and fractions of them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stretch {
+    pub start: f64,
+    pub len: f64,
 }
 
 /// What is to be done to one image.
@@ -54,7 +63,8 @@ impl Geometry {
     /// Leaves an image of `size` as it is.
     pub fn new(size: Size) -> Geometry {
         let all = size.at(0, 0);
-        let last = Pass { from: all, change: Change::None, window: all, mirror: false };
+        let last =
+            Pass { from: all, change: Change::None, window: all, mirror: false, exact: None };
         Geometry { earlier: Vec::new(), last }
     }
 
@@ -64,7 +74,7 @@ impl Geometry {
     }
 
     pub fn changes_nothing(&self) -> bool {
-        let Pass { from, change, window, mirror } = &self.last;
+        let Pass { from, change, window, mirror, .. } = &self.last;
         matches!(change, Change::None) && from == window && !mirror
     }
 
@@ -88,6 +98,27 @@ impl Geometry {
         self.check_resize(size)?;
         self.push(Change::Resize(size, filter), size);
         Ok(())
+    }
+
+    /// If all the work so far is a resize that shrinks by 2, 4 or 8 at least, has `image` do that much.
+    pub fn draft(&mut self, image: &mut dyn Strips) -> Option<()> {
+        let (Change::Resize(to, _), []) = (&self.last.change, &self.earlier[..]) else {
+            return None;
+        };
+        let from = self.last.from;
+        let most = (from.height / to.height).min(from.width / to.width);
+        let by = [8, 4, 2].into_iter().find(|&by| by <= most)?;
+        let outside = image.reduce(by)?;
+        let shrink = |start: usize, len: usize| {
+            let exact =
+                Stretch { start: (start % by) as f64 / by as f64, len: len as f64 / by as f64 };
+            (start / by, (start % by + len).div_ceil(by), exact)
+        };
+        let (top, height, down) = shrink(from.top + outside.height, from.height);
+        let (left, width, across) = shrink(from.left + outside.width, from.width);
+        (self.last.from, self.last.exact) =
+            (Rect { top, left, height, width }, Some([down, across]));
+        Some(())
     }
 
     /// Refuses a resize to `size` that would make too many pixels.
@@ -127,8 +158,13 @@ impl Geometry {
     }
 
     fn push(&mut self, change: Change, size: Size) {
-        let mut next =
-            Pass { from: self.last.window, change, window: size.at(0, 0), mirror: false };
+        let mut next = Pass {
+            from: self.last.window,
+            change,
+            window: size.at(0, 0),
+            mirror: false,
+            exact: None,
+        };
         if !matches!(self.last.change, Change::None) || self.last.mirror {
             next.from = self.size().at(0, 0);
             self.earlier.push(self.last.clone());

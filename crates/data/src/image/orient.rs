@@ -45,6 +45,16 @@ impl Strips for Upright<'_> {
         self.stored.pixel()
     }
 
+    fn reduce(&mut self, by: usize) -> Option<Size> {
+        // The stored image's last row and column reach outside it, and may now be the first.
+        let beyond =
+            |len: usize, reversed| if reversed { len.next_multiple_of(by) - len } else { 0 };
+        let Size { height, width } = self.stored.size();
+        let (height, width) =
+            (beyond(height, self.rows_reversed), beyond(width, self.columns_reversed));
+        self.stored.reduce(by).map(|_| self.transpose(Size { height, width }.at(0, 0)).size())
+    }
+
     fn read(&mut self, rect: Rect, sink: &mut dyn FnMut(usize, View<'_>)) {
         let (whole, pixel) = (self.stored.size(), self.pixel());
         let mut part = self.transpose(rect);

@@ -22,8 +22,7 @@ impl EntryStore for Kept {
     }
 }
 
-const OPTIONS: DecodeOptions =
-    DecodeOptions { channels: 3, exif: false, max_pixels: 1 << 20, draft: usize::MAX };
+const OPTIONS: DecodeOptions = DecodeOptions { channels: 3, exif: false, max_pixels: 1 << 20 };
 
 fn jpeg(size: [u16; 2], colour: ColorType, sampling: SamplingFactor, restart: u16) -> Vec<u8> {
     let mut file = Vec::new();
@@ -71,20 +70,24 @@ proptest! {
     fn a_crop_is_that_part_of_the_whole_with_any_entry_points(
         mut file in any_jpeg(),
         damage in prop::collection::vec(any::<(Index, u8)>(), 0..3),
-        draft in select(&[usize::MAX, usize::MAX, 45, 22, 1][..]),
+        by in select(&[None, None, Some(2), Some(4), Some(8)][..]),
         crops in prop::collection::vec(any::<[Index; 4]>(), 40),
     ) {
         for (at, byte) in damage {
             *at.get_mut(&mut file) = byte;
         }
-        let (options, mut decoder) = (DecodeOptions { draft, ..OPTIONS }, Decoder::default());
-        let whole = decoder.open(&file, options, &mut Kept(None), |image| {
+        let mut decoder = Decoder::default();
+        let whole = decoder.open(&file, OPTIONS, &mut Kept(None), |image| {
+            by.and_then(|by| image.reduce(by));
             let size = image.size();
             (size, pixels(image, size.at(0, 0)))
         });
         let (Ok((size, whole)), mut kept) = (whole, Kept(Some(Vec::new()))) else { return Ok(()) };
         for rect in crops.into_iter().map(|crop| within(size, crop)) {
-            let part = decoder.open(&file, options, &mut kept, |image| pixels(image, rect));
+            let part = decoder.open(&file, OPTIONS, &mut kept, |image| {
+                by.and_then(|by| image.reduce(by));
+                pixels(image, rect)
+            });
             prop_assert!(part == Ok(pixels(&mut View::packed(&whole, size, 3), rect)), "{:?}", rect);
         }
     }

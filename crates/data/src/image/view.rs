@@ -87,6 +87,12 @@ pub trait Strips {
     ///
     /// This cannot fail, so that whether a file is good never depends on the part that is read.
     fn read(&mut self, rect: Rect, sink: &mut dyn FnMut(usize, View<'_>));
+
+    /// From now on gives one pixel for every `by` x `by`, where `by` is 2, 4 or 8, if that saves work.
+    /// Returns how many former pixels the first row and the first column reach outside the image.
+    fn reduce(&mut self, _by: usize) -> Option<Size> {
+        None
+    }
 }
 
 impl Strips for View<'_> {

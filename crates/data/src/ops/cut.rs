@@ -11,6 +11,7 @@ use ringfeed_source::Cache;
 use serde_json::Value;
 
 use super::RANDOM_OPS;
+use super::decode_image::is_draft;
 use super::store::{Lent, Store};
 
 /// The position of the first op whose result is not cached, if the recipe has a cache.
@@ -21,6 +22,8 @@ pub fn position(recipe: &Recipe) -> Option<usize> {
         name => name.is_some_and(|name| RANDOM_OPS.contains(&name)),
     };
     let first = ops.iter().position(is_random).unwrap_or(ops.len());
+    // A draft depends on the crop that follows it.
+    let first = first - usize::from(ops[..first].last().is_some_and(is_draft));
     // A file's own sample rate reaches `log_mel` only from a decoder that has just run.
     let needs_rate = ops[first..].iter().any(|op| op["op"] == "log_mel");
     let tells_rate = |op: &Value| op["op"] == "decode_audio" && op["sample_rate"].is_null();

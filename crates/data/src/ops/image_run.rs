@@ -128,6 +128,8 @@ pub struct ImageRun {
 
 pub struct Decoding {
     pub options: DecodeOptions,
+    /// The position of the op for which it may make a draft.
+    pub drafts_for: Option<usize>,
     pub decoder: Decoder,
     pub index: Index,
 }
@@ -167,12 +169,14 @@ impl Op for ImageRun {
         for (row, &sample) in input.samples.iter().enumerate() {
             let occasion = input.occasion(row, 0);
             let bytes = &input.bytes[row * bytes..][..bytes];
-            if let Some(Decoding { options, decoder, index }) = &mut self.decode {
+            if let Some(Decoding { options, drafts_for, decoder, index }) = &mut self.decode {
                 let (mut is_sound, mut visit) =
                     (false, Visit { index, source: input.source, sample });
                 let shaped = decoder.open(bytes, *options, &mut visit, |image| {
                     is_sound = true;
-                    let geometry = shaper.plan(image.size(), occasion)?;
+                    let geometry = shaper.plan(image.size(), occasion, |position, geometry| {
+                        drafts_for.filter(|&it| it == position).and_then(|_| geometry.draft(image));
+                    })?;
                     shaper.render(&geometry, image, 0, rooms.next(shaper.to, geometry.size())?);
                     Ok::<_, Fault>(())
                 });
@@ -183,7 +187,7 @@ impl Op for ImageRun {
                 })??;
             } else {
                 let size = shaper.from.size(input.shape);
-                let geometry = shaper.plan(size, occasion)?;
+                let geometry = shaper.plan(size, occasion, |_, _| ())?;
                 shaper.render_array(
                     &geometry,
                     bytes,
@@ -224,7 +228,13 @@ impl<'a> Rooms<'a> {
 }
 
 impl Shaper {
-    fn plan(&self, size: Size, occasion: Occasion) -> Result<Geometry, Fault> {
+    /// `then` sees the geometry after each op.
+    fn plan(
+        &self,
+        size: Size,
+        occasion: Occasion,
+        mut then: impl FnMut(usize, &mut Geometry),
+    ) -> Result<Geometry, Fault> {
         let fault = |why| Fault::Data { verb: "transform", why };
         if size.pixels() == 0 {
             return Err(fault(format!("the image is {size} pixels")));
@@ -233,6 +243,7 @@ impl Shaper {
         for (position, op) in &self.moves {
             op.plan(&mut geometry, Occasion { position: *position, ..occasion })
                 .map_err(|why| fault(format!("ops[{position}]: {why}")))?;
+            then(*position, &mut geometry);
         }
         Ok(geometry)
     }

@@ -165,7 +165,9 @@ fn graph_with(
     cut: Option<usize>,
 ) -> Result<Graph, SpecError> {
     let mut graph = Graph::new(fields, Gate::of(recipe));
-    for (position, entry) in positions.clone().zip(&recipe.ops().list()?[positions.clone()]) {
+    let ops = recipe.ops().list()?;
+    for (position, entry) in positions.clone().zip(&ops[positions.clone()]) {
+        decode_image::check_draft(entry, ops.get(position + 1))?;
         if cut == Some(position) {
             graph.cut_here(position);
         }

@@ -17,6 +17,11 @@ pub trait Op {
     /// Frees scratch memory that is too much to keep between groups.
     fn trim(&mut self) {}
 
+    /// Whether it can find its input in the room for its result. It then gets no input bytes.
+    fn works_in_place(&self) -> bool {
+        false
+    }
+
     fn effect(&self) -> Effect {
         Effect::Unknown
     }

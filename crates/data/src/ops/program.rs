@@ -53,7 +53,13 @@ impl Program {
             let field = graph.fields.iter().position(|(_, value)| *value == id);
             Store::new(value.field.clone(), field.filter(|_| graph.uses(id) == 1))
         };
-        let stores: Vec<_> = graph.values.iter().enumerate().map(store).collect();
+        let mut stores: Vec<_> = graph.values.iter().enumerate().map(store).collect();
+        for step in graph.steps.iter().rev() {
+            let is_spare = graph.uses(step.input) == 1 && stores[step.input].fixed_bytes.is_some();
+            if is_spare && matches!(&step.work, Work::Other(op) if op.works_in_place()) {
+                stores[step.input].direct = stores[step.output].direct;
+            }
+        }
         let values = graph.fields.iter().map(|(_, id)| *id).enumerate();
         let copies = values.filter(|&(_, id)| stores[id].direct.is_none()).collect();
         let field = |(name, id): (String, usize)| Field { name, ..graph.values[id].field.clone() };
@@ -100,7 +106,12 @@ impl Program {
             };
             // A value is always made after the one that it is made from.
             let (earlier, later) = self.stores.split_at_mut(step.output);
-            let (bytes, shape) = earlier[step.input].get(first_in(step.input), count);
+            let (bytes, shape) = match &earlier[step.input] {
+                own if own.direct.is_some() && part.rows.is_some() => {
+                    (&[][..], &own.fixed_shape[..])
+                }
+                own => own.get(first_in(step.input), count),
+            };
             let outcome = {
                 let others = step.others.iter().map(|&id| earlier[id].get(first_in(id), count).0);
                 let others = &SmallVec::<[_; 2]>::from_iter(others);

@@ -135,9 +135,13 @@ impl Op for RandomErasing {
         Effect::Keeps
     }
 
+    fn works_in_place(&self) -> bool {
+        true
+    }
+
     fn run(&mut self, input: Input<'_>, output: Output<'_>) -> Result<(), Fault> {
         let (size, out) = (self.form.size(input.shape), output.room(input.shape)?);
-        out.copy_from_slice(input.bytes);
+        out[..input.bytes.len()].copy_from_slice(input.bytes);
         for (row, image) in out.chunks_mut((out.len() / input.samples.len()).max(1)).enumerate() {
             let mut draws = input.occasion(row, self.position).draws();
             if let Some(rect) = self.choose(size, &mut draws) {

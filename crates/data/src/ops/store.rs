@@ -29,9 +29,10 @@ pub struct Store {
     pub field: Field,
     /// The size of a sample, if the shape is fixed.
     pub fixed_bytes: Option<usize>,
-    /// The caller's field that this value goes straight into, when nothing else needs it.
+    /// The caller's field that this value goes straight into, when nothing else needs it but an op
+    /// that works on it there.
     pub direct: Option<usize>,
-    fixed_shape: Shape,
+    pub fixed_shape: Shape,
     cells: Vec<Cell>,
     /// The bytes that the cells take.
     pub used: usize,

@@ -3,6 +3,9 @@
 use super::{level, whole};
 use crate::simd::Simd;
 
+/// The pixels that are changed together.
+const RUN: usize = 256;
+
 #[inline(always)]
 fn map(simd: Simd, planes: &mut [u8], change: impl Fn(f32, f32, f32) -> [f32; 3]) {
     let (red, rest) = planes.split_at_mut(planes.len() / 3);
@@ -10,9 +13,17 @@ fn map(simd: Simd, planes: &mut [u8], change: impl Fn(f32, f32, f32) -> [f32; 3]
     simd.run(
         #[inline(always)]
         || {
-            for ((r, g), b) in red.iter_mut().zip(green).zip(blue) {
-                let new = change(f32::from(*r), f32::from(*g), f32::from(*b));
-                (*r, *g, *b) = (level(new[0]), level(new[1]), level(new[2]));
+            // The compiler does not vectorise the loop unless it works on copies.
+            let planes = red.chunks_mut(RUN).zip(green.chunks_mut(RUN)).zip(blue.chunks_mut(RUN));
+            for ((red, green), blue) in planes {
+                let (mut from, mut to) = ([[0u8; RUN]; 3], [[0u8; RUN]; 3]);
+                let mut own = [red, green, blue];
+                from.iter_mut().zip(&own).for_each(|(all, own)| all[..own.len()].copy_from_slice(own));
+                for n in 0..RUN {
+                    let [r, g, b] = change(from[0][n].into(), from[1][n].into(), from[2][n].into());
+                    (to[0][n], to[1][n], to[2][n]) = (level(r), level(g), level(b));
+                }
+                own.iter_mut().zip(&to).for_each(|(own, all)| own.copy_from_slice(&all[..own.len()]));
             }
         },
     );

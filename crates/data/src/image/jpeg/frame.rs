@@ -83,10 +83,8 @@ impl Frame {
         Ok(Frame { size, progressive, components, mcu, mcus: tiles(size, mcu), sampling })
     }
 
-    /// Shows the image at the least of 1/8, 1/4 and 1/2 that leaves its shorter side `least` pixels.
-    pub fn draft(&mut self, least: usize) {
-        let most = self.size.height.min(self.size.width) / least;
-        let Some(by) = [8, 4, 2].into_iter().find(|&by| by <= most) else { return };
+    /// Shows the image at a half, a quarter or an eighth of its size.
+    pub fn reduce(&mut self, by: usize) {
         let tile = Size { height: by, width: by };
         (self.size, self.mcu) = (tiles(self.size, tile), tiles(self.mcu, tile));
         for own in &mut self.components {

@@ -103,7 +103,7 @@ impl Code {
 
     /// The length and symbol of the code at the top of `word`, or a length of 0 if it is long.
     #[inline(always)]
-    pub fn quick(&self, word: u64) -> [u32; 2] {
+    fn quick(&self, word: u64) -> [u32; 2] {
         let [len, symbol] = self.quick[(word >> (64 - QUICK_BITS)) as usize];
         [len.into(), symbol.into()]
     }

@@ -86,8 +86,7 @@ impl JpegDecoder {
         options: DecodeOptions,
         store: &'a mut dyn EntryStore,
     ) -> Result<Jpeg<'a>, String> {
-        let mut parsed = markers::parse(file, options, &mut self.data)?;
-        parsed.frame.draft(options.draft);
+        let parsed = markers::parse(file, options, &mut self.data)?;
         Ok(Jpeg { decoder: self, file, parsed, store })
     }
 
@@ -113,6 +112,11 @@ impl Strips for Jpeg<'_> {
 
     fn pixel(&self) -> usize {
         self.parsed.frame.components.len().min(3)
+    }
+
+    fn reduce(&mut self, by: usize) -> Option<Size> {
+        self.parsed.frame.reduce(by);
+        Some(Size { height: 0, width: 0 })
     }
 
     fn read(&mut self, rect: Rect, sink: &mut dyn FnMut(usize, View<'_>)) {

@@ -10,7 +10,7 @@ mod weights;
 use weights::Axis;
 pub use weights::{Filter, Interpolation};
 
-use super::geometry::Pass;
+use super::geometry::{Pass, Stretch};
 use super::{Rect, Size, Strips};
 use crate::buffer::Buffer;
 use crate::simd::Simd;
@@ -40,10 +40,13 @@ impl Resampler {
         out: &mut [u8],
     ) {
         let (from, window, channels) = (pass.from, pass.window, image.pixel());
+        let whole = |len: usize| Stretch { start: 0.0, len: len as f64 };
+        let [tall, wide] = pass.exact.unwrap_or([from.height, from.width].map(whole));
         let columns = window.left..window.left + window.width;
-        let columns = self.across.weigh(filter, from.width, size.width, columns, pass.mirror);
+        let columns =
+            self.across.weigh(filter, (from.width, wide), size.width, columns, pass.mirror);
         let rows = window.top..window.top + window.height;
-        let rows = self.down.weigh(filter, from.height, size.height, rows, false);
+        let rows = self.down.weigh(filter, (from.height, tall), size.height, rows, false);
         let needed =
             Rect { top: rows.start, left: columns.start, height: rows.len(), width: columns.len() };
 
@@ -147,7 +150,7 @@ mod tests {
             let bytes: Vec<u8> = noise.into_iter().cycle().take(size.pixels() * channels).collect();
             let filter = Filter { interpolation: interpolation.1, antialias };
             let (from, window) = (size.at(0, 0), to.at(0, 0));
-            let pass = Pass { from, change: Change::None, window, mirror };
+            let pass = Pass { from, change: Change::None, window, mirror, exact: None };
             let [plain, best] = [Simd::BASELINE, Simd::detect()].map(|simd| {
                 let mut out = vec![0; to.pixels() * channels];
                 let mut image = View::packed(&bytes, size, channels);

@@ -3,6 +3,8 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
+use crate::image::geometry::Stretch;
+
 /// More weights than any photograph needs on one axis.
 pub const GIANT: usize = 1 << 17;
 
@@ -39,13 +41,19 @@ pub struct Filter {
 
 impl Filter {
     /// Appends the weights of output pixel `at`, and returns the first input pixel that they weigh.
-    /// `scale` is input pixels per output pixel.
-    fn weigh(self, at: usize, scale: f64, len: usize, weights: &mut Vec<f64>) -> usize {
-        let centre = scale * (at as f64 + 0.5);
+    /// `scale` is input pixels per output pixel, and the first of those begins at `start`.
+    fn weigh(
+        self,
+        at: usize,
+        (start, scale): (f64, f64),
+        len: usize,
+        weights: &mut Vec<f64>,
+    ) -> usize {
+        let centre = start + scale * (at as f64 + 0.5);
         let triangle = |x: f64| (1.0 - x.abs()).max(0.0);
         let mut nearest = |position: f32| {
             weights.push(1.0);
-            (position as usize).min(len - 1)
+            ((start as f32 + position) as usize).min(len - 1)
         };
         let around = Around { centre, widening: scale.max(1.0), len };
         match self.interpolation {
@@ -135,12 +143,12 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// Prepares the pixels in `window` of a resize from `from` pixels to `to`, backwards if
+    /// Prepares the pixels in `window` of a resize of `part` of `from` pixels to `to`, backwards if
     /// `mirror`. Returns the input pixels that they use; taps count from the first of those.
-    pub fn weigh(
+    pub(in crate::image) fn weigh(
         &mut self,
         filter: Filter,
-        from: usize,
+        (from, part): (usize, Stretch),
         to: usize,
         window: Range<usize>,
         mirror: bool,
@@ -148,7 +156,7 @@ impl Axis {
         self.exact.clear();
         self.taps.clear();
         // The precision depends on the pixels outside the window too, as it would without a crop.
-        let scale = from as f64 / to as f64;
+        let scale = (part.start, part.len / to as f64);
         for at in 0..to {
             let start = self.exact.len();
             let first = filter.weigh(at, scale, from, &mut self.exact);
