@@ -16,7 +16,16 @@ import psutil
 import ringfeed
 from benches import consumer, daemon, data, usage
 from benches.contenders import Setup, ringfeed_loader
-from benches.workloads import IMAGES, LARGE, ROWS, TINY, TOKENS, WARM_UP_SECONDS, WINDOW_SECONDS, Workload
+from benches.workloads import (
+    IMAGES,
+    LARGE,
+    ROWS,
+    TINY,
+    TOKENS,
+    WARM_UP_SECONDS,
+    WINDOW_SECONDS,
+    Workload,
+)
 
 BILLION = 1_000_000_000
 LATER_EPOCHS = 3
@@ -54,7 +63,7 @@ class Pace:
     memory: int
     """In bytes, as in `Memory`."""
     index: int
-    """The size of the index that the daemon has mapped."""
+    """The size of the index that a worker has mapped."""
 
 
 def pace(workload: Workload, workers: int | None) -> Pace:
@@ -63,7 +72,7 @@ def pace(workload: Workload, workers: int | None) -> Pace:
         epochs = ringfeed_loader.load(Setup(workload, workers or usage.cores(), server.socket))
         rate = consumer.steady_rate(epochs, workload, PACE_SECONDS / 2, PACE_SECONDS)
         used = usage.memory_bytes(usage.family()) - interpreter
-        maps = psutil.Process(server.pids()[0]).memory_maps()
+        maps = psutil.Process(server.pids()[1]).memory_maps()
         index = sum(mapping.size for mapping in maps if "memfd:ringfeed-index" in mapping.path)
     return Pace(rate * workload.units() / workload.samples, used, index)
 

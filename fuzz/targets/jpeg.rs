@@ -50,7 +50,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let rects = choices.as_chunks::<4>().0.iter().map(|crop| {
         let [top, left, height, width] = crop.map(usize::from);
         let (top, left) = (top * size.height / 256, left * size.width / 256);
-        let (height, width) = (height * (size.height - top) / 256, width * (size.width - left) / 256);
+        let (height, width) =
+            (height * (size.height - top) / 256, width * (size.width - left) / 256);
         Rect { top, left, height: height + 1, width: width + 1 }
     });
     let mut part = |kept: &mut Kept, rect| {

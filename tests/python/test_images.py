@@ -94,20 +94,27 @@ def test_a_draft_is_nearly_pillows(decode, by, progressive):
 
 @pytest.mark.parametrize("op", ["resize", "random_resized_crop"])
 def test_a_draft_shows_the_same_part_of_the_picture(decode, op):
-    """The waves are steep enough that half a pixel of the result would show, at every orientation."""
+    """The waves are so steep that half a pixel of the result would show, at any orientation."""
     y, x = np.mgrid[:331, :397]
     waves = np.stack([np.sin(y / 25), np.sin(x / 25), np.sin((x + y) / 35)], -1)
     image, files = Image.fromarray((128 + 100 * waves).astype(np.uint8)), []
     for orientation in [*range(1, 9)] * 4:
         (exif := Image.Exif())[0x112] = orientation
         files.append(encode(image, "JPEG", quality=98, subsampling=0, exif=exif))
-    drafts, wholes = (decode(files, {"op": op, "size": 32}, exif=True, draft=it) for it in (True, False))
-    errors = [np.abs(draft.astype(int) - whole) for draft, whole in zip(drafts, wholes, strict=True)]
+    drafts, wholes = (
+        decode(files, {"op": op, "size": 32}, exif=True, draft=it) for it in (True, False)
+    )
+    errors = [
+        np.abs(draft.astype(int) - whole) for draft, whole in zip(drafts, wholes, strict=True)
+    ]
     assert all(0 < error.mean() < 1.5 for error in errors)
 
 
 def test_a_draft_leaves_other_formats_and_small_jpegs_as_they_are(decode):
-    files, resize = [encode(picture(200, 200), "PNG"), encode(picture(), "JPEG")], {"op": "resize", "size": [24, 24]}
+    files, resize = (
+        [encode(picture(200, 200), "PNG"), encode(picture(), "JPEG")],
+        {"op": "resize", "size": [24, 24]},
+    )
     np.testing.assert_array_equal(decode(files, resize, draft=True), decode(files, resize))
     with pytest.raises(ringfeed.SpecError, match="draft: the next op must be resize or"):
         decode(files, {"op": "random_hflip"}, resize, draft=True)

@@ -38,7 +38,8 @@ pub fn is_draft(op: &Value) -> bool {
 /// cache keeps.
 pub fn check_draft(op: &Entry<'_>, next: Option<&Entry<'_>>) -> Result<(), SpecError> {
     let resizes = |Entry { value, .. }: &Entry<'_>| {
-        (value["op"] == "resize" || value["op"] == "random_resized_crop") && value["output"].is_null()
+        (value["op"] == "resize" || value["op"] == "random_resized_crop")
+            && value["output"].is_null()
     };
     if is_draft(op.value) && !next.is_some_and(resizes) {
         let why = "the next op must be resize or random_resized_crop, with no output";

@@ -18,12 +18,16 @@ fn map(simd: Simd, planes: &mut [u8], change: impl Fn(f32, f32, f32) -> [f32; 3]
             for ((red, green), blue) in planes {
                 let (mut from, mut to) = ([[0u8; RUN]; 3], [[0u8; RUN]; 3]);
                 let mut own = [red, green, blue];
-                from.iter_mut().zip(&own).for_each(|(all, own)| all[..own.len()].copy_from_slice(own));
+                from.iter_mut()
+                    .zip(&own)
+                    .for_each(|(all, own)| all[..own.len()].copy_from_slice(own));
                 for n in 0..RUN {
                     let [r, g, b] = change(from[0][n].into(), from[1][n].into(), from[2][n].into());
                     (to[0][n], to[1][n], to[2][n]) = (level(r), level(g), level(b));
                 }
-                own.iter_mut().zip(&to).for_each(|(own, all)| own.copy_from_slice(&all[..own.len()]));
+                own.iter_mut()
+                    .zip(&to)
+                    .for_each(|(own, all)| own.copy_from_slice(&all[..own.len()]));
             }
         },
     );
