@@ -60,9 +60,10 @@ def headline(workload: Workload, found: dict[str, Score]) -> Headline | None:
 
 def header(rounds: int, workers: int | None) -> str:
     versions = ", ".join(f"{name} {_version(name)}" for name in PACKAGES)
+    kernel = platform.release().partition("-")[0]
     return (
         f"{_processor()}, {usage.cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
-        f"Linux {platform.release()}, Python {platform.python_version()}.\n"
+        f"Linux {kernel}, Python {platform.python_version()}.\n"
         f"{versions}.\n"
         f"Workers: {workers or 'as many as cores'}. Rounds: {rounds}; figures are medians."
     )

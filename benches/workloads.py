@@ -162,7 +162,7 @@ TEXTS = Workload(
     first_epoch=True,
     padded=True,
     streamed=True,
-    headline="Parquet text, tokenised",
+    headline="Parquet text, tokenized",
 )
 RECORDINGS = Workload(
     name="recordings",

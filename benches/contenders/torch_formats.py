@@ -36,9 +36,9 @@ def shards(setup: Setup, extra_workers: int = 0, prefetch: int = 2, buffer: int 
 
 
 def texts(setup: Setup, extra_workers: int = 0, prefetch: int = 2, threads: bool = False) -> Epochs:
-    """Tokenises each batch in one call that skips the offsets, with no `map` in between.
+    """Tokenizes each batch in one call that skips the offsets, with no `map` in between.
 
-    With `threads` the library tokenises on all cores, and there are no workers.
+    With `threads` the library tokenizes on all cores, and there are no workers.
     """
     os.environ["TOKENIZERS_PARALLELISM"] = str(threads).lower()
     datasets.config.HF_HUB_OFFLINE = True  # Or it reports each load to the hub.
