@@ -92,9 +92,9 @@ def _on_jpegs(workload: Workload, *only: str) -> list[Entry]:
         Entry(RINGFEED, workload, "ringfeed_loader:load"),
         Entry(TORCH_WORKERS, workload, "torch_images:load", {"prefetch": 8}),
         Entry(MLX_DATA, workload, "mlx_data:images", {"by_sample": True}),
-        Entry(SPDL, workload, "spdl_threads:images"),
+        Entry(SPDL, workload, "spdl_threads:images", {"extra_workers": 1}),
         Entry(DALI, workload, "dali_cpu:images"),
-        Entry(GRAIN, workload, "grain_opencv:images"),
+        Entry(GRAIN, workload, "grain_opencv:images", {"extra_workers": 1}),
     ]
     return [entry for entry in entries if not only or entry.contender in only]
 
