@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 import ringfeed
 from benches import consumer, daemon, data, usage
@@ -63,17 +62,18 @@ class Pace:
     memory: int
     """In bytes, as in `Memory`."""
     index: int
-    """The size of the index that a worker has mapped."""
+    """The size of the indexes that the daemon and its workers have mapped."""
 
 
 def pace(workload: Workload, workers: int | None) -> Pace:
+    # Or the smaller data alone would reach the later epochs, which the JPEG index speeds up.
+    os.environ["RINGFEED_JPEG_INDEX"] = "0"
     with daemon.serve(workers) as server:
         interpreter = usage.memory_bytes([os.getpid()])
         epochs = ringfeed_loader.load(Setup(workload, workers or usage.cores(), server.socket))
         rate = consumer.steady_rate(epochs, workload, PACE_SECONDS / 2, PACE_SECONDS)
         used = usage.memory_bytes(usage.family()) - interpreter
-        maps = psutil.Process(server.pids()[1]).memory_maps()
-        index = sum(mapping.size for mapping in maps if "memfd:ringfeed-index" in mapping.path)
+        index = usage.mapped_bytes(server.pids(), "/memfd:ringfeed-index")
     return Pace(rate * workload.units() / workload.samples, used, index)
 
 

@@ -41,6 +41,18 @@ def memory_bytes(pids: Iterable[int]) -> int:
     )
 
 
+def mapped_bytes(pids: Iterable[int], name: str) -> int:
+    """The size of the mapped files of this name. One that several processes map counts once."""
+    sizes = {}
+    for pid in pids:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            addresses, _, _, _, inode, *path = line.split()
+            if name in path:
+                start, end = (int(address, 16) for address in addresses.split("-"))
+                sizes[inode] = end - start
+    return sum(sizes.values())
+
+
 def _cpu_clock(pid: int) -> int:
     clock = ctypes.c_int()
     if error := _libc.clock_getcpuclockid(pid, ctypes.byref(clock)):
