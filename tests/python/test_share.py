@@ -205,6 +205,14 @@ def test_jobs_that_pause_need_no_more_memory_than_alone(serve, spec, count, memo
     assert [sum(1 for _ in loop) for loop in loops] == [STEPS - first for first in taken]
 
 
+def test_a_job_does_not_follow_those_that_paused_to_their_feeds(daemon, loader, spec):
+    running, *_paused = [iter(loader({**spec, "prefetch": 2})) for _ in range(3)]
+    assert sum(1 for _ in islice(running, 40)) == 40
+    first, *others = daemon.status()["trainers"]
+    assert first["feed"] == first["id"]
+    assert first["feed"] not in [other["feed"] for other in others]
+
+
 def test_jobs_that_resume_from_one_state_share_and_any_state_is_taken(daemon, loader, spec):
     due, solo = alone(daemon, spec), loader({**spec, "share": False, "cache": "1MiB"})
     for batch in solo:

@@ -119,15 +119,20 @@ impl Company {
 
     /// Moves a member to a feed that has its next item, or will have it next.
     fn join(&mut self, id: StreamId, core: &mut Core) -> Option<()> {
+        let paused = Vec::from_iter(self.members.values().filter(|m| m.is_paused).map(|m| m.feed));
         let (in_use, member) = (self.in_use(), self.members.get_mut(&id)?);
         let size = core.lend(id, |stream, cx| stream.ring_size(cx))?;
         member.is_out &= (member.is_paused || member.in_hand() >= size.0) && !member.has_run_out();
         // Of two feeds at one position, the one that has done more goes on.
         let merit = |feed| (core.streams.get(&feed).map(Stream::under_way), feed);
+        // A member that has just been detached is at the head of the feed that it left. Whoever
+        // followed it to its new one would be held up again.
+        let is_better =
+            |feed| !paused.contains(&Some(feed)) && member.feed.map(merit) < Some(merit(feed));
         let others = in_use.into_iter().filter(|&feed| member.feed != Some(feed) && !member.is_out);
         let (feed, numbers) = others
             .filter_map(|feed| Some((feed, self.feeds.get(&feed)?.since(member.at)?)))
-            .filter(|(feed, due)| !due.is_empty() || member.feed.map(merit) < Some(merit(*feed)))
+            .filter(|(feed, due)| !due.is_empty() || is_better(*feed))
             .max_by_key(|(feed, due)| (due.end - due.start, merit(*feed)))?;
         let size = core.lend(feed, |stream, cx| stream.ring_size(cx))?;
         let due = (numbers.end - numbers.start) as usize;
@@ -173,7 +178,9 @@ impl Company {
             let to_meet = to_meet.filter(|&all| all <= member.limit(size) * 3 / 4);
             // Leases never block the trainer that holds them.
             let least = usize::from(member.has_run_out());
-            to_meet.unwrap_or(0).max(size.0).saturating_sub(member.in_hand()).max(least)
+            // A feed that has only just woken does not know yet how few of its slots would fit.
+            let ahead = if member.is_paused { 0 } else { to_meet.unwrap_or(0).max(size.0) };
+            ahead.saturating_sub(member.in_hand()).max(least)
         });
         let allowed = readers.clone().map(|member| {
             let most = if member.has_run_out() { 2 * MAX_PREFETCH } else { member.limit(size) };
