@@ -1,6 +1,7 @@
 """Many streams on one daemon: shares of the workers, and one memory budget."""
 
 import subprocess
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def test_a_stalled_trainer_takes_nothing_from_another_stream(serve, tmp_path, le
     stalled = iter(daemon.loader(spec))
     held = [next(stalled), next(stalled)]
     wait_until(lambda: daemon.status()["trainers"][0]["slots_ready"] == 4)
-    before = daemon.status()["trainers"][0]
+    before = daemon.status()["trainers"][0] | {"attached_seconds": ANY}
 
     other = daemon.loader(spec)
     assert sum(batch.count for _ in range(3) for batch in other) == 15000

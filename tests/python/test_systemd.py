@@ -164,7 +164,7 @@ def test_the_user_unit_s_socket_is_the_default_one_and_a_trainer_activates_it(
     (tmp_path / "ringfeed").mkdir()
     (tmp_path / "ringfeed/daemon.toml").touch()
     words = setting("user/ringfeed.service", "ExecStart").replace("%E", str(tmp_path)).split()
-    kept = [f"--setenv={name}" for name in ["XDG_CACHE_HOME", "XDG_RUNTIME_DIR"]]
+    kept = [f"--setenv={name}" for name in ["XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "PYTHONPATH"]]
     watched = manager.env("WATCHDOG_USEC=60000000")
     service = start("systemd-socket-activate", "-l", path, "--fdname=a", *kept, *watched, *words)
     wait_until(lambda: re.search(f" 00010000 .* {path}\n", Path("/proc/net/unix").read_text()))

@@ -104,9 +104,10 @@ def test_it_outlasts_a_daemon_that_hangs_dies_and_stops(serve, spec):
 
 def test_many_trainers_scroll_and_any_size_will_do(serve, spec):
     daemon = serve("--workers", 1)
-    with contextlib.ExitStack() as stack, top(daemon, lines=20) as terminal:
+    with contextlib.ExitStack() as stack:
         for rank in range(40):
             stack.enter_context(daemon.loader(spec, rank=rank, world_size=40, job="sweep"))
+        terminal = stack.enter_context(top(daemon, lines=20))
         terminal.wait_for(r"(?s)^bottleneck.* 0/40 .*sweep.*\n1-19 of \d+ lines")
         for keys, first in [("j\x1b[B", 3), ("\x1b[A", 2), ("\x1b[6~", 20), ("g", 1), ("k", 1)]:
             terminal.type(keys)
