@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringfeed_protocol::message::{Progress, Ready, StreamId};
+use ringfeed_protocol::message::{Delivery, Progress, Ready, StreamId};
 
 /// An epoch, and a place in it. It decides all the items that follow.
 pub type Position = (u64, Progress);
@@ -16,7 +16,7 @@ pub struct Feed {
     is_tainted: bool,
     items: BTreeMap<u64, Item>,
     published: u64,
-    /// The items from this one up to the head are all there.
+    /// The items from this one up to the head are all there, and none is an error.
     first_whole: u64,
     /// How many items each trainer has.
     pub holders: BTreeMap<StreamId, usize>,
@@ -38,6 +38,10 @@ impl Feed {
     pub fn push(&mut self, ready: Ready) -> u64 {
         let (from, next) = ((!self.is_tainted).then_some(self.head), ready.next());
         self.is_tainted = !ready.ends_epoch && (self.is_tainted || next == self.head);
+        // Its cause may have passed. Jobs that try again would otherwise keep it alive for each other.
+        if matches!(ready.delivery, Delivery::Failed { .. }) {
+            self.first_whole = self.published + 1;
+        }
         self.items.insert(self.published, Item { from, ready, holders: 0 });
         (self.head, self.published) = (next, self.published + 1);
         self.published - 1

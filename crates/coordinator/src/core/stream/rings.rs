@@ -176,6 +176,10 @@ impl Rings {
             cx.budget.wanted = cx.budget.wanted.max(size - cx.budget.free());
             return Err(Denied::Wait);
         }
+        // What is free may be the first part of what another batch is gathering from the caches.
+        if !awaited && cx.budget.wanted > 0 {
+            return Err(Denied::Wait);
+        }
         let segment = cx.budget.spend(size);
         self.bytes += size;
         self.growing[ring as usize] = Some((segment, size));
