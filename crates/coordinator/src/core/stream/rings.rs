@@ -74,6 +74,8 @@ pub struct Rings {
     /// Why the latest segment could not be made. Prefetching does not try again.
     refusal: Option<String>,
     pressure: Pressure,
+    /// An awaited batch has freed all unused segments, and still lacks memory.
+    is_short: bool,
     /// In both rings, made or not.
     bytes: usize,
     /// Of a shared stream: as in its pace, and whether a batch waits for memory that is lent.
@@ -93,6 +95,7 @@ impl Rings {
             growing,
             refusal,
             pressure: Pressure::None,
+            is_short: false,
             bytes: 0,
             lodgers: 0,
             is_lent: false,
@@ -139,6 +142,7 @@ impl Rings {
     ) -> Result<Place, Denied> {
         self.take_back();
         self.is_stuck &= !awaited;
+        self.is_short &= !awaited;
         if let Some(place) = self.arenas[ring as usize].take(len) {
             return Ok(place);
         }
@@ -162,6 +166,7 @@ impl Rings {
             if least > cx.budget.free() {
                 self.trim_all(cx);
             }
+            self.is_short = least > cx.budget.free();
             if least > cx.budget.available() {
                 let others = cx.budget.used() - cx.budget.cached - self.bytes;
                 let may_change = cx.budget.closing > 0 || self.is_growing() || self.is_lent;
@@ -176,8 +181,8 @@ impl Rings {
             cx.budget.wanted = cx.budget.wanted.max(size - cx.budget.free());
             return Err(Denied::Wait);
         }
-        // What is free may be the first part of what another batch is gathering from the caches.
-        if !awaited && cx.budget.wanted > 0 {
+        // What is free may be the first part of what another batch is gathering.
+        if !awaited && (self.is_short || cx.budget.wanted > 0) {
             return Err(Denied::Wait);
         }
         let segment = cx.budget.spend(size);
@@ -260,6 +265,6 @@ impl Rings {
     }
 
     pub fn relax(&mut self) {
-        self.pressure = Pressure::None;
+        (self.pressure, self.is_short) = (Pressure::None, false);
     }
 }

@@ -25,6 +25,16 @@ fn setting(name: &str, default: u64) -> u64 {
         .map_or(default, |text| text.parse().expect("a count and a seed are numbers"))
 }
 
+/// One schedule in many thousands retries a shared error, or prefetches into what a batch awaits.
+#[test]
+fn rare_schedules_come_to_an_end() {
+    for seed in [8855, 10_429, 14_784] {
+        if let Err(broken) = schedule::run(seed, None, false) {
+            panic!("{broken}\n  replay: tests/simulate 1 {seed}");
+        }
+    }
+}
+
 #[test]
 fn schedules_keep_every_promise() {
     let (count, first) = (setting("SIMULATE_COUNT", 400), setting("SIMULATE_SEED", 0));
